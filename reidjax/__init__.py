@@ -1,0 +1,26 @@
+"""Person re-identification that adapts to new cameras without labels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from reidjax.errors import UserError
+
+if TYPE_CHECKING:
+    from reidjax.inference.model import load
+    from reidjax.retrieval.clustering import pseudo_labels
+    from reidjax.retrieval.scores import evaluate_retrieval
+
+__all__ = ["UserError", "evaluate_retrieval", "load", "pseudo_labels"]
+
+# Importing JAX takes a second, which `reidjax --help` should not pay.
+_HOMES = {
+    "evaluate_retrieval": "reidjax.retrieval.scores",
+    "load": "reidjax.inference.model",
+    "pseudo_labels": "reidjax.retrieval.clustering",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'reidjax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

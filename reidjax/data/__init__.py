@@ -1,0 +1,1 @@
+"""Records, folder layouts, decoding, sampling, batches and augmentation."""
