@@ -1,0 +1,39 @@
+"""The cameras of the two domains. This table alone sets how hard adaptation is."""
+
+from typing import Literal, NamedTuple
+
+Domain = Literal["source", "target"]
+
+
+class Camera(NamedTuple):
+    """A camera's scene, light, optics and framing."""
+
+    wall: str
+    ground: str
+    clutter: float  # how far doors, windows and signs stray from the wall's colour, in grey levels
+    cast: tuple[float, float, float]  # gains of red, green and blue
+    exposure: float
+    contrast: float
+    blur: float  # standard deviation, in crop pixels
+    noise: float  # standard deviation, in grey levels
+    fill: float  # the person's height as a share of the crop's
+    heading: float  # the usual one, in degrees: 0 faces the camera, 90 the image's right
+
+
+# fmt: off
+CAMERAS: dict[Domain, tuple[Camera, ...]] = {
+    "source": (  # a campus by day
+        #      wall       ground     clutter  cast             exposure contrast blur noise fill heading
+        Camera("#b4b0a6", "#9a9892", 20, (1.02, 1.00, 0.97), 1.03, 1.00, 0.3, 2.0, 0.91,  10),
+        Camera("#8fa083", "#a5a198", 20, (0.98, 1.01, 0.98), 0.97, 1.02, 0.4, 2.0, 0.90, 170),
+        Camera("#a9b2ba", "#8d8f92", 20, (0.97, 1.00, 1.04), 1.00, 0.96, 0.3, 2.0, 0.92,  70),
+        Camera("#b49c8a", "#a09c94", 20, (1.03, 1.00, 0.98), 0.94, 1.00, 0.5, 3.0, 0.89, 240),
+    ),
+    "target": (  # a mall in the evening
+        Camera("#7e6452", "#a39480", 32, (1.11, 0.99, 0.84), 0.95, 0.85, 0.8, 5.0, 0.84,  30),
+        Camera("#566070", "#767a82", 32, (0.88, 0.98, 1.12), 0.86, 0.85, 0.7, 7.0, 0.82, 200),
+        Camera("#5e6c62", "#99988e", 32, (0.94, 1.05, 0.92), 1.05, 0.78, 1.0, 4.0, 0.86, 290),
+        Camera("#746268", "#6e6866", 32, (1.06, 0.93, 1.03), 0.84, 0.90, 0.9, 6.0, 0.80, 130),
+    ),
+}
+# fmt: on
