@@ -1,0 +1,119 @@
+"""Image files, PIL images and arrays, decoded to uint8 RGB of one size."""
+
+import hashlib
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int, UInt8
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from reidjax import progress
+from reidjax.errors import UserError
+from reidjax.threads import slices, threaded
+
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+Size = tuple[int, int]
+
+MOST_PIXELS = 50_000_000
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+
+
+def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
+    """One image, upright, at `size` (height, width)."""
+    if isinstance(image, str | os.PathLike):
+        return _decode_file(image, size)[0]
+    if not isinstance(image, Image.Image):
+        array = np.asarray(image)
+        if array.dtype != np.uint8 or array.size == 0 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+            raise UserError(
+                f"An image array must be uint8 of shape (height, width, 3), not {array.dtype} of shape {array.shape}."
+            )
+        if array.shape == (*size, 3):
+            return array
+        image = Image.fromarray(array)
+    return _resized(ImageOps.exif_transpose(image), size)
+
+
+def _decode_file(path: str | os.PathLike[str], size: Size) -> tuple[np.ndarray, bytes]:
+    """The pixels, and the bytes that they came from."""
+    try:
+        content = Path(path).read_bytes()
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        ImageOps.exif_transpose(image, in_place=True)
+        return _resized(image, size), content
+    except Image.DecompressionBombError:
+        problem = f"it has over {MOST_PIXELS:,} pixels"
+    except UnidentifiedImageError:
+        problem = "it is not a whole JPEG, PNG, BMP or WebP image"
+    except (OSError, SyntaxError, ValueError) as error:
+        problem = getattr(error, "strerror", None) or str(error)
+    raise UserError(f"Cannot read the image {path}: {problem}. Replace it or move it out.")
+
+
+def _resized(image: Image.Image, size: Size) -> np.ndarray:
+    if image.mode.startswith("I;16"):
+        # Pillow's own conversion clips at 255 instead of scaling.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode != "RGB":
+        image = image.convert("RGBA").convert("RGB")
+    return np.asarray(image if image.size == size[::-1] else image.resize(size[::-1], Image.Resampling.BICUBIC))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Reads like an array of decoded images, and decodes the rows asked for each time."""
+
+    images: Sequence[ImageLike]
+    size: Size
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, rows: slice | Int[np.ndarray, "..."]) -> UInt8[np.ndarray, "... height width 3"]:
+        wanted = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        flat = wanted.ravel()
+        pixels = np.empty((len(flat), *self.size, 3), np.uint8)
+
+        def fill(run: slice) -> None:
+            pixels[run] = [decode(self.images[row], self.size) for row in flat[run]]
+
+        list(threaded(fill, slices(len(flat), 16)))
+        return pixels.reshape(*wanted.shape, *self.size, 3)
+
+
+Pixels = np.ndarray | Stream
+
+
+def read_all(paths: Sequence[str], size: Size, title: str) -> tuple[Pixels, np.ndarray]:
+    """Decodes every file once, so that a broken one is found now, and returns each file's digest too.
+
+    The pixels are kept if they take under an eighth of the machine's memory, and streamed otherwise.
+    """
+    fits = len(paths) * size[0] * size[1] * 3 < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 8
+    kept = np.empty((len(paths) if fits else 0, *size, 3), np.uint8)
+    digests = np.empty(len(paths), np.uint64)
+
+    def read(run: slice) -> int:
+        for row in range(run.start, run.stop):
+            pixels, content = _decode_file(paths[row], size)
+            digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8])
+            if fits:
+                kept[row] = pixels
+        return run.stop - run.start
+
+    with progress.bar(title, len(paths)) as bar:
+        for count in threaded(read, slices(len(paths), 128)):
+            bar.update(count)
+    return kept if fits else Stream(paths, size), digests
+
+
+def reordered(pixels: Pixels, order: Int[np.ndarray, " n"]) -> Pixels:
+    if isinstance(pixels, Stream):
+        return Stream([pixels.images[row] for row in order], pixels.size)
+    return pixels[order]

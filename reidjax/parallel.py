@@ -1,0 +1,155 @@
+"""Devices and hosts. No other module calls `jax.pmap` or knows how many there are."""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from reidjax.errors import UserError
+
+AXIS = "devices"
+
+Tree = Any
+
+
+class Rows(Protocol):
+    """An array, or something that makes a slice of one on demand."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+def platform() -> str:
+    """`cpu`, `gpu` or `tpu`."""
+    return jax.default_backend()
+
+
+def describe() -> str:
+    """The hardware, for a log line or a benchmark's table."""
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+
+
+def product_dtype(precision: str) -> str:
+    """The type that matrix products run in. `auto` is bfloat16 where the device has instructions for it."""
+    if precision != "auto":
+        return precision
+    if platform() == "cpu":
+        cpu = Path("/proc/cpuinfo")
+        native = cpu.exists() and "avx512_bf16" in cpu.read_text()
+    else:
+        native = platform() == "tpu" or float(jax.local_devices()[0].compute_capability) >= 8
+    return "bfloat16" if native else "float32"
+
+
+def check_batch(size: int, name: str) -> None:
+    """Refuses a global batch that cannot be dealt out evenly."""
+    devices = jax.device_count()
+    if size % devices:
+        raise UserError(
+            f"A batch of {size} images does not divide among {devices} devices. "
+            f"Set --config.{name}.people and --config.{name}.images so that their product "
+            f"is a multiple of {devices}."
+        )
+
+
+def deal(batches: np.ndarray) -> np.ndarray:
+    """(steps, global batch, ...) -> (this host's devices, steps, one device's share, ...)."""
+    shares = batches.reshape(len(batches), jax.process_count(), jax.local_device_count(), -1, *batches.shape[2:])
+    return shares[:, jax.process_index()].swapaxes(0, 1)
+
+
+def _per_device() -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(AXIS))
+
+
+def replicate(tree: Tree) -> Tree:
+    """A fresh copy of `tree` on each of this host's devices, under a leading device axis."""
+    sharding = _per_device()
+
+    def copies(leaf: Any) -> jax.Array:
+        shards = [jax.device_put(leaf[None], device, may_alias=False) for device in jax.local_devices()]
+        return jax.make_array_from_single_device_arrays((len(shards), *leaf.shape), sharding, shards)
+
+    return jax.tree.map(copies, tree)
+
+
+@jax.jit
+def _without_device_axis(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[0], tree)
+
+
+def one_replica(tree: Tree) -> Tree:
+    """A copy of the first device's part of a replicated tree, which outlives the tree's donation."""
+    return _without_device_axis(jax.tree.map(lambda leaf: leaf.addressable_data(0), tree))
+
+
+def pmap_step(step: Callable[..., tuple[Tree, Tree]]) -> Callable[..., tuple[Tree, Tree]]:
+    """Maps `step(state, ...)` over all devices of all hosts, and donates the state."""
+    return jax.pmap(step, axis_name=AXIS, donate_argnums=0)
+
+
+def gather(tree: Tree) -> Tree:
+    """Inside a step: every device's rows, in the order of the global batch."""
+    return jax.lax.all_gather(tree, AXIS, tiled=True)
+
+
+def mean(tree: Tree) -> Tree:
+    """Inside a step: the mean over devices."""
+    return jax.lax.pmean(tree, AXIS)
+
+
+def example_keys(key: jax.Array, count: int) -> jax.Array:
+    """Inside a step: a key for each of this device's examples, set by its place in the global batch."""
+    places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, places)
+
+
+@functools.lru_cache(maxsize=32)
+def _pmap_blocks(function: Callable[..., Tree], static: tuple[Any, ...]) -> Callable[..., Tree]:
+    def over_blocks(shared: Tree, blocks: jax.Array) -> Tree:
+        return jax.lax.map(lambda block: function(shared, block, *static), blocks)
+
+    return jax.pmap(over_blocks, devices=jax.local_devices())
+
+
+def map_rows(
+    function: Callable[..., Tree], shared: Tree, rows: Rows, *static: Any, block: int, blocks_per_call: int = 1
+) -> Iterator[Tree]:
+    """Yields `function(shared, block_of_rows, *static)` for consecutive runs of `rows`, as NumPy arrays.
+
+    Blocks have one shape, so that `function` compiles once, and are spread over this host's devices.
+    XLA on a CPU pages in its scratch memory anew at each call, which several blocks per call amortise.
+    """
+    devices = jax.local_device_count()
+    per_device = -(-len(rows) // devices)
+    block = min(block, 1 << (per_device - 1).bit_length())
+    blocks_per_call = min(blocks_per_call, -(-per_device // block))
+    span = devices * blocks_per_call * block
+    mapped, shared = _pmap_blocks(function, static), replicate(shared)
+
+    def fetch(count: int, result: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(span, *leaf.shape[3:])[:count], result)
+
+    # One call stays in flight while the host prepares the next and the caller uses the last.
+    flying: deque[tuple[int, Tree]] = deque()
+    for start in range(0, len(rows), span):
+        run = rows[start : start + span]
+        count = len(run)
+        if count < span:
+            run = np.concatenate([run, np.zeros((span - count, *run.shape[1:]), run.dtype)])
+        flying.append((count, mapped(shared, run.reshape(devices, blocks_per_call, block, *run.shape[1:]))))
+        if len(flying) > 1:
+            yield fetch(*flying.popleft())
+    yield fetch(*flying.popleft())
+
+
+def concatenate(trees: Iterator[Tree]) -> Tree:
+    """Joins what `map_rows` yields."""
+    return jax.tree.map(lambda *runs: np.concatenate(runs), *trees)

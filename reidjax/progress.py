@@ -1,0 +1,27 @@
+"""Progress bars and log lines, both on standard error."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def bar(title: str, total: int, done: int = 0, unit: str = "image") -> tqdm:
+    """A bar with the time left. Short jobs show none, and a log file gets a line every half minute."""
+    terminal = sys.stderr.isatty()
+    return tqdm(
+        desc=title,
+        total=total,
+        initial=done,
+        unit=unit,
+        delay=1 if terminal else 10,
+        mininterval=0.2 if terminal else 30,
+        maxinterval=60,
+        smoothing=0,
+        leave=False,
+        dynamic_ncols=True,
+    )
+
+
+def say(line: str) -> None:
+    """Writes a line without tearing a bar."""
+    tqdm.write(line, file=sys.stderr)

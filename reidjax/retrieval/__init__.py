@@ -1,0 +1,1 @@
+"""Neighbours, Jaccard distances, clustering, re-ranking and scores: arrays in, arrays out."""

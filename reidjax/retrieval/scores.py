@@ -1,0 +1,165 @@
+"""mAP, CMC and mINP, from the ranks of the true matches alone."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+
+from reidjax.errors import UserError
+from reidjax.retrieval.inputs import checked_features, checked_labels, distinct_rows
+from reidjax.retrieval.neighbours import similarity_blocks
+from reidjax.retrieval.reranking import reranker
+from reidjax.threads import threaded
+
+ApFormula = Literal["hits", "trapezoid"]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Percentages over the `queries` that have a match; `skipped_queries` have none."""
+
+    map: float
+    rank1: float
+    rank5: float
+    rank10: float
+    minp: float
+    ap_formula: ApFormula
+    reranked: bool
+    queries: int
+    skipped_queries: int
+    cmc: tuple[float, ...] = field(repr=False)
+    """The share of queries with a match among their first 1, 2, ... 50 results."""
+
+
+class Protocol:
+    """Which gallery images are a query's matches, and which are ignored."""
+
+    def __init__(
+        self,
+        query_ids: np.ndarray,
+        gallery_ids: np.ndarray,
+        query_cameras: np.ndarray | None = None,
+        gallery_cameras: np.ndarray | None = None,
+    ) -> None:
+        people, gallery_people = _shared_codes(query_ids, gallery_ids)
+        self._by_person = np.argsort(gallery_people, kind="stable")
+        self._spans = np.searchsorted(gallery_people[self._by_person], np.stack([people, people + 1], axis=1))
+        self._cameras = None
+        if query_cameras is not None and gallery_cameras is not None:
+            self._cameras = _shared_codes(query_cameras, gallery_cameras)
+
+    def judge(self, query: int) -> tuple[Int[np.ndarray, " matches"], Int[np.ndarray, " ignored"]]:
+        """The query's person in other cameras, and in its own."""
+        same_person = self._by_person[slice(*self._spans[query])]
+        if self._cameras is None:
+            return same_person, same_person[:0]
+        same_camera = self._cameras[1][same_person] == self._cameras[0][query]
+        return same_person[~same_camera], same_person[same_camera]
+
+    def matched_queries(self) -> int:
+        return sum(len(self.judge(query)[0]) > 0 for query in range(len(self._spans)))
+
+
+def _shared_codes(query: np.ndarray, gallery: np.ndarray) -> list[np.ndarray]:
+    return np.split(np.unique(np.concatenate([query, gallery]), return_inverse=True)[1], [len(query)])
+
+
+def evaluate_retrieval(
+    query: ArrayLike,
+    gallery: ArrayLike,
+    query_ids: ArrayLike,
+    gallery_ids: ArrayLike,
+    query_cameras: ArrayLike | None = None,
+    gallery_cameras: ArrayLike | None = None,
+    rerank: bool = False,
+    *,
+    ap_formula: ApFormula = "hits",
+) -> Scores:
+    """Scores how well each query finds its person in the gallery. A tie puts the wrong person first.
+
+    Args:
+        query: (q, d), compared by cosine.
+        gallery: (g, d).
+        query_ids: (q,), numbers or text.
+        gallery_ids: (g,).
+        query_cameras: (q,). Gallery images with both the query's person and its camera are ignored.
+        gallery_cameras: (g,). Give both cameras or neither.
+        rerank: Whether to apply k-reciprocal re-ranking, with k1 20, k2 6 and λ 0.3.
+        ap_formula: `hits` is the mean precision at the matches, as in most Python code. `trapezoid` is
+            the area under the precision-recall curve, as in Market-1501's own code, and is a little lower.
+    """
+    queries, keys = checked_features(query, "query"), checked_features(gallery, "gallery")
+    if queries.shape[1] != keys.shape[1]:
+        raise UserError(f"`query` has {queries.shape[1]} dimensions, but `gallery` has {keys.shape[1]}.")
+    if ap_formula not in ("hits", "trapezoid"):
+        raise UserError(f"`ap_formula` must be 'hits' or 'trapezoid', not {ap_formula!r}.")
+    if (query_cameras is None) != (gallery_cameras is None):
+        raise UserError("Give both `query_cameras` and `gallery_cameras`, or neither.")
+    labels = [
+        checked_labels(query_ids, "query_ids", len(queries), "query"),
+        checked_labels(gallery_ids, "gallery_ids", len(keys), "gallery"),
+    ]
+    if query_cameras is not None and gallery_cameras is not None:
+        labels.append(checked_labels(query_cameras, "query_cameras", len(queries), "query"))
+        labels.append(checked_labels(gallery_cameras, "gallery_cameras", len(keys), "gallery"))
+
+    measures = _measure_queries(queries, keys, Protocol(*labels), rerank, ap_formula)
+    if not measures:
+        where = "" if query_cameras is None else " in another camera"
+        raise UserError(f"No person of `query_ids` is in `gallery_ids`{where}, so there is nothing to score.")
+    precisions, first_ranks, penalties = np.array(measures).T
+    cmc = tuple(100 * float(np.mean(first_ranks <= rank)) for rank in range(1, 51))
+    return Scores(
+        map=100 * float(precisions.mean()),
+        rank1=cmc[0],
+        rank5=cmc[4],
+        rank10=cmc[9],
+        minp=100 * float(penalties.mean()),
+        ap_formula=ap_formula,
+        reranked=bool(rerank),
+        queries=len(measures),
+        skipped_queries=len(queries) - len(measures),
+        cmc=cmc,
+    )
+
+
+def _measure_queries(
+    queries: np.ndarray, gallery: np.ndarray, protocol: Protocol, rerank: bool, ap_formula: ApFormula
+) -> list[tuple[float, float, float]]:
+    """AP, the first match's rank and the inverse negative penalty of each query that has a match."""
+    to_distances = reranker(queries, gallery) if rerank else lambda run, similarities: -similarities
+    # Copies share one product, so that rounding cannot break their tie.
+    firsts, which = distinct_rows(gallery)
+    has_copies = len(firsts) < len(gallery)
+
+    def measure(block: tuple[slice, np.ndarray]) -> list[tuple[float, float, float]]:
+        run, similarities = block
+        distances = to_distances(run, similarities.take(which, axis=1) if has_copies else similarities)
+        judged = (protocol.judge(query) for query in range(run.start, run.stop))
+        return [
+            _measures(_match_ranks(row, matches, ignored), ap_formula)
+            for row, (matches, ignored) in zip(distances, judged, strict=True)
+            if len(matches)
+        ]
+
+    blocks = similarity_blocks(queries, gallery[firsts] if has_copies else gallery)
+    return [measures for block in threaded(measure, blocks) for measures in block]
+
+
+def _match_ranks(distances: Float[np.ndarray, " g"], matches: np.ndarray, ignored: np.ndarray) -> np.ndarray:
+    """The matches' ranks from 1, in order. Overwrites `distances`."""
+    found = np.sort(distances[matches])
+    distances[matches] = distances[ignored] = np.inf
+    ahead = np.sort(distances[distances <= found[-1]])
+    return ahead.searchsorted(found, side="right") + np.arange(1, len(found) + 1)
+
+
+def _measures(ranks: Int[np.ndarray, " matches"], ap_formula: ApFormula) -> tuple[float, float, float]:
+    hits = np.arange(1, len(ranks) + 1)
+    precisions = hits / ranks
+    if ap_formula == "trapezoid":
+        before = np.where(ranks == 1, 1, (hits - 1) / np.maximum(ranks - 1, 1))
+        precisions = (precisions + before) / 2
+    return precisions.sum() / len(ranks), ranks[0], len(ranks) / ranks[-1]
