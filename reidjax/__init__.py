@@ -8,13 +8,15 @@ from reidjax.errors import UserError
 if TYPE_CHECKING:
     from reidjax.inference.model import load
     from reidjax.retrieval.clustering import pseudo_labels
+    from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.scores import evaluate_retrieval
 
-__all__ = ["UserError", "evaluate_retrieval", "load", "pseudo_labels"]
+__all__ = ["UserError", "evaluate_retrieval", "fuse_frames", "load", "pseudo_labels"]
 
 # Importing JAX takes a second, which `reidjax --help` should not pay.
 _HOMES = {
     "evaluate_retrieval": "reidjax.retrieval.scores",
+    "fuse_frames": "reidjax.retrieval.fusion",
     "load": "reidjax.inference.model",
     "pseudo_labels": "reidjax.retrieval.clustering",
 }

@@ -1,6 +1,7 @@
 """Devices and hosts. No other module calls `jax.pmap` or knows how many there are."""
 
 import functools
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reidjax.errors import UserError
@@ -61,7 +63,9 @@ def check_batch(size: int, name: str) -> None:
 
 def deal(batches: np.ndarray) -> np.ndarray:
     """(steps, global batch, ...) -> (this host's devices, steps, one device's share, ...)."""
-    shares = batches.reshape(len(batches), jax.process_count(), jax.local_device_count(), -1, *batches.shape[2:])
+    shares = batches.reshape(
+        len(batches), jax.process_count(), jax.local_device_count(), -1, *batches.shape[2:]
+    )
     return shares[:, jax.process_index()].swapaxes(0, 1)
 
 
@@ -120,7 +124,12 @@ def _pmap_blocks(function: Callable[..., Tree], static: tuple[Any, ...]) -> Call
 
 
 def map_rows(
-    function: Callable[..., Tree], shared: Tree, rows: Rows, *static: Any, block: int, blocks_per_call: int = 1
+    function: Callable[..., Tree],
+    shared: Tree,
+    rows: Rows,
+    *static: Any,
+    block: int,
+    blocks_per_call: int = 1,
 ) -> Iterator[Tree]:
     """Yields `function(shared, block_of_rows, *static)` for consecutive runs of `rows`, as NumPy arrays.
 
@@ -153,3 +162,48 @@ def map_rows(
 def concatenate(trees: Iterator[Tree]) -> Tree:
     """Joins what `map_rows` yields."""
     return jax.tree.map(lambda *runs: np.concatenate(runs), *trees)
+
+
+def join_hosts() -> None:
+    """Connects to the other hosts of a run. It has to come before anything touches a device.
+
+    `JAX_COORDINATOR_ADDRESS`, `JAX_NUM_PROCESSES` and `JAX_PROCESS_ID` say who they are. On Cloud TPU and
+    under Slurm, JAX finds that out by itself.
+    """
+    address, count, index = map(
+        os.environ.get, ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")
+    )
+    jax.distributed.initialize(
+        address,
+        int(count) if count else None,
+        int(index) if index else None,
+        # JAX would otherwise listen on every interface, even for a run on 127.0.0.1.
+        coordinator_bind_address=address,
+        heartbeat_timeout_seconds=60,
+        shutdown_timeout_seconds=60,
+    )
+
+
+def is_primary() -> bool:
+    """Whether this is the host that logs and writes."""
+    return jax.process_index() == 0
+
+
+def across_hosts(function: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
+    """`function` of all `count` rows, of which each host works out its share."""
+    hosts = jax.process_count()
+    if hosts == 1 or count < hosts:
+        return function(slice(0, count))
+    share = -(-count // hosts)
+    # The last shares overlap, so that all have one shape.
+    starts = np.minimum(np.arange(hosts) * share, count - share)
+    start = int(starts[jax.process_index()])
+    parts = multihost_utils.process_allgather(function(slice(start, start + share)))
+    whole = np.empty((count, *parts.shape[2:]), parts.dtype)
+    whole[starts[:, None] + np.arange(share)] = parts
+    return whole
+
+
+def from_primary(tree: Tree) -> Tree:
+    """The primary host's values. The others pass arrays of the same shapes and types."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)

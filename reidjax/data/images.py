@@ -28,7 +28,12 @@ def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
         return _decode_file(image, size)[0]
     if not isinstance(image, Image.Image):
         array = np.asarray(image)
-        if array.dtype != np.uint8 or array.size == 0 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        if (
+            array.dtype != np.uint8
+            or array.size == 0
+            or array.ndim < 2
+            or array.shape[2:] not in ((), (3,), (4,))
+        ):
             raise UserError(
                 f"An image array must be uint8 of shape (height, width, 3), not {array.dtype} of shape {array.shape}."
             )
@@ -62,7 +67,9 @@ def _resized(image: Image.Image, size: Size) -> np.ndarray:
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode != "RGB":
         image = image.convert("RGBA").convert("RGB")
-    return np.asarray(image if image.size == size[::-1] else image.resize(size[::-1], Image.Resampling.BICUBIC))
+    return np.asarray(
+        image if image.size == size[::-1] else image.resize(size[::-1], Image.Resampling.BICUBIC)
+    )
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ def read_dataset(folder: str | os.PathLike[str]) -> Dataset:
             return dataset
     found = [dataset for child in inside for reader in LAYOUTS if (dataset := reader(child))]
     if len(found) > 1:
-        raise UserError(f"{root} holds several data sets. Name one: {', '.join(each.root for each in found)}.")
+        raise UserError(
+            f"{root} holds several data sets. Name one: {', '.join(each.root for each in found)}."
+        )
     return found[0] if found else _plain(root)
 
 
@@ -51,7 +53,9 @@ def image_files(folder: str | os.PathLike[str], passed_over: Counter[str]) -> li
 def _existing_folder(folder: str | os.PathLike[str]) -> Path:
     path = Path(folder).expanduser()
     if not path.is_dir():
-        raise UserError(f"{folder} is not a folder." if path.exists() else f"The folder {folder} does not exist.")
+        raise UserError(
+            f"{folder} is not a folder." if path.exists() else f"The folder {folder} does not exist."
+        )
     return path
 
 
@@ -148,7 +152,9 @@ def _plain(root: Path) -> Dataset:
     paths = image_files(root, passed_over)
     if all(MARKET_NAME.match(os.path.basename(path)) for path in paths):
         train = _named_split(paths, passed_over)
-        return Dataset(str(root), "folder of crops named by person and camera", train, passed_over=+passed_over)
+        return Dataset(
+            str(root), "folder of crops named by person and camera", train, passed_over=+passed_over
+        )
     return Dataset(str(root), "folder of unlabelled crops", Split(paths), passed_over=+passed_over)
 
 

@@ -24,7 +24,9 @@ class Split:
         return Split([self.paths[row] for row in rows], people, cameras)
 
     def counts(self) -> dict[str, int]:
-        people, cameras = (0 if names is None else len(np.unique(names)) for names in (self.people, self.cameras))
+        people, cameras = (
+            0 if names is None else len(np.unique(names)) for names in (self.people, self.cameras)
+        )
         return {"images": len(self), "people": people, "cameras": cameras}
 
 

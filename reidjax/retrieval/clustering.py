@@ -49,7 +49,9 @@ def pseudo_labels(
             raise UserError(f"`{name}` must be a whole number of 1 or more, not {value}.")
     names = np.zeros(len(vectors)) if cameras is None else cameras
     firsts, which = distinct_rows(vectors)
-    _, seen_by = np.unique(checked_labels(names, "cameras", len(vectors), "features")[firsts], return_inverse=True)
+    _, seen_by = np.unique(
+        checked_labels(names, "cameras", len(vectors), "features")[firsts], return_inverse=True
+    )
     vectors = vectors[firsts]
     if seen_by.max() == 0:
         encoding = jaccard.encode(vectors, k1, k2)
@@ -93,7 +95,9 @@ def dbscan(
     """
 
     def linked(pairs: Pairs) -> Pairs:
-        return jaccard.select(pairs, pairs.distances + penalties[pairs.first] + penalties[pairs.second] <= eps)
+        return jaccard.select(
+            pairs, pairs.distances + penalties[pairs.first] + penalties[pairs.second] <= eps
+        )
 
     def graph(parts: list[Pairs]) -> sparse.csr_array:
         first, second, _ = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -103,7 +107,9 @@ def dbscan(
     first, second = sparse.triu(encoding.averaged + encoding.averaged.T).coords
 
     def measured(run: slice) -> Pairs:
-        return linked(Pairs(first[run], second[run], jaccard.distances(encoding.weights, first[run], second[run])))
+        return linked(
+            Pairs(first[run], second[run], jaccard.distances(encoding.weights, first[run], second[run]))
+        )
 
     known = list(threaded(measured, slices(len(first), 8192)))
     nearby = graph(known)

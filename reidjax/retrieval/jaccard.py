@@ -113,7 +113,9 @@ def _rows_to_one(matrix: sparse.csr_array) -> sparse.csr_array:
     return sparse.diags_array(1 / matrix.sum(axis=1)) @ matrix
 
 
-def distances(weights: sparse.csr_array, first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, " pairs"]:
+def distances(
+    weights: sparse.csr_array, first: np.ndarray, second: np.ndarray
+) -> Float[np.ndarray, " pairs"]:
     """The Jaccard distance of each listed pair."""
     overlap = np.empty(len(first), np.float32)
     for run in slices(len(first), max(1, BLOCK // 8 * weights.shape[0] // weights.nnz)):

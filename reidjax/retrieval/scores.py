@@ -43,19 +43,20 @@ class Protocol:
         query_cameras: np.ndarray | None = None,
         gallery_cameras: np.ndarray | None = None,
     ) -> None:
-        people, gallery_people = _shared_codes(query_ids, gallery_ids)
-        self._by_person = np.argsort(gallery_people, kind="stable")
-        self._spans = np.searchsorted(gallery_people[self._by_person], np.stack([people, people + 1], axis=1))
-        self._cameras = None
-        if query_cameras is not None and gallery_cameras is not None:
-            self._cameras = _shared_codes(query_cameras, gallery_cameras)
+        self.query_people, self.gallery_people = _shared_codes(query_ids, gallery_ids)
+        if query_cameras is None or gallery_cameras is None:
+            # Without cameras, no gallery image shares the query's.
+            query_cameras, gallery_cameras = np.zeros(len(query_ids)), np.ones(len(gallery_ids))
+        self.query_cameras, self.gallery_cameras = _shared_codes(query_cameras, gallery_cameras)
+        self._by_person = np.argsort(self.gallery_people, kind="stable")
+        self._spans = np.searchsorted(
+            self.gallery_people[self._by_person], self.query_people[:, None] + [0, 1]
+        )
 
     def judge(self, query: int) -> tuple[Int[np.ndarray, " matches"], Int[np.ndarray, " ignored"]]:
         """The query's person in other cameras, and in its own."""
         same_person = self._by_person[slice(*self._spans[query])]
-        if self._cameras is None:
-            return same_person, same_person[:0]
-        same_camera = self._cameras[1][same_person] == self._cameras[0][query]
+        same_camera = self.gallery_cameras[same_person] == self.query_cameras[query]
         return same_person[~same_camera], same_person[same_camera]
 
     def matched_queries(self) -> int:

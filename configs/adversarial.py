@@ -1,0 +1,14 @@
+"""Self-supervised adversarial adaptation.
+
+reidjax train --config adversarial:tiny --source LABELLED --target CROPS --workdir W
+"""
+
+from ml_collections import ConfigDict
+
+from reidjax.configs.common import RATES, starting_point
+
+
+def get_config(size: str) -> ConfigDict:
+    config = starting_point("adversarial", size)
+    config.target = {"rounds": 6, "steps": 100, "passes": 4, "rate": RATES[size] / 2}
+    return config

@@ -1,0 +1,13 @@
+"""What `reidjax demo` runs: `adapt` on a very small ViT, from scratch, so that nothing is downloaded."""
+
+from ml_collections import ConfigDict
+
+from reidjax.configs import adapt
+
+
+def get_config(size: str) -> ConfigDict:
+    config = adapt.get_config("tiny")
+    config.model = {"weights": None, "height": 64, "width": 32}
+    config.source.update(steps=1000, passes=60, rate=2e-3)
+    config.target.update(rounds=10, steps=100, rate=1e-3)
+    return config

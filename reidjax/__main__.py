@@ -1,0 +1,5 @@
+import sys
+
+from reidjax.cli import main
+
+sys.exit(main())

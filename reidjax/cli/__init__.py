@@ -1,0 +1,48 @@
+"""The `reidjax` command. A command's module imports the library only when it runs, so that `--help` is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from reidjax.cli import demo, embed, evaluate, inspect, train
+from reidjax.errors import UserError
+
+COMMANDS = (demo, inspect, train, evaluate, embed)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="reidjax", description="Person re-identification that adapts to new cameras without labels."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in COMMANDS:
+        name, summary = module.__name__.rpartition(".")[2], module.__doc__
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    words, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
+    arguments = parser.parse_args(words)
+    if overrides and not hasattr(arguments, "overrides"):
+        parser.error("only train and demo take --config.NAME=VALUE")
+    arguments.overrides = overrides
+    try:
+        arguments.run(arguments)
+    except (UserError, OSError) as error:
+        print(f"reidjax: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as interrupt:
+        print(f"reidjax: interrupted. {interrupt}", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.a.b=VALUE` and `--config.a.b VALUE`, whose names argparse cannot know."""
+    words, overrides, rest = [], {}, iter(argv)
+    for word in rest:
+        if word.startswith("--config."):
+            name, equals, value = word.removeprefix("--config.").partition("=")
+            overrides[name] = value if equals else next(rest, "")
+        else:
+            words.append(word)
+    return words, overrides

@@ -1,0 +1,65 @@
+"""Train, adapt and score on synthetic people, and draw the ranked matches before and after."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from reidjax.cli.train import train_and_report
+
+TRAIN_PEOPLE, TEST_PEOPLE = 200, 100
+SHOWN_QUERIES, SHOWN_MATCHES = 6, 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", metavar="DIR", default="runs/demo", help="default: runs/demo")
+    parser.set_defaults(overrides={})
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from reidjax import progress
+    from reidjax.data.synthetic import write_dataset
+
+    workdir = Path(arguments.workdir)
+    source, target = workdir / "data" / "source", workdir / "data" / "target"
+    for folder in (source, target):
+        if not folder.exists():
+            progress.say(f"drawing people into {folder}")
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            if folder is source:
+                write_dataset(partial, "source", train_people=TRAIN_PEOPLE, test_people=0)
+            else:
+                write_dataset(partial, "target", train_people=TRAIN_PEOPLE, test_people=TEST_PEOPLE)
+            partial.rename(folder)
+    train_and_report("demo:tiny", arguments.overrides, str(source), str(target), str(workdir))
+    _draw_matches(workdir, target)
+
+
+def _draw_matches(workdir: Path, target: Path) -> None:
+    import numpy as np
+
+    from reidjax import drawing, files
+    from reidjax.data.layouts import read_dataset
+    from reidjax.inference.model import load
+
+    dataset = read_dataset(target)
+    query = dataset.query.take(np.linspace(0, len(dataset.query) - 1, SHOWN_QUERIES).astype(int))
+    gallery = dataset.gallery
+    assert query.people is not None and query.cameras is not None and gallery.people is not None
+    checkpoints = sorted((workdir / "checkpoints").iterdir())
+    # Of all checkpoints, only those at the end of a stage have no state.
+    source_only = next(each for each in checkpoints if not (each / "state").exists())
+    panels = {}
+    for title, model in (("source only", load(source_only)), ("adapted", load(workdir))):
+        similarities = model.embed(query.paths) @ model.embed(gallery.paths).T
+        similarities[
+            (query.people[:, None] == gallery.people) & (query.cameras[:, None] == gallery.cameras)
+        ] = -2
+        ranked = np.argsort(-similarities, axis=1)[:, :SHOWN_MATCHES]
+        panels[title] = [
+            (path, [(gallery.paths[image], gallery.people[image] == person) for image in images])
+            for path, person, images in zip(query.paths, query.people, ranked, strict=True)
+        ]
+    with files.writing(workdir / "matches.png") as file:
+        drawing.ranked_matches(panels).save(file, "PNG")
+    print(f"Ranked matches before and after are in {workdir / 'matches.png'}")

@@ -1,0 +1,69 @@
+"""Train on a labelled source, and adapt to an unlabelled target. The same command resumes a run."""
+
+import argparse
+from collections.abc import Mapping
+
+from reidjax.cli.tables import score_table
+from reidjax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        default="adapt",
+        metavar="NAME_OR_FILE[:SIZE]",
+        help="adapt (the default), vitreid, adversarial, supervised or a .py file. "
+        "The size is tiny (the default on a CPU), small or base (the default on an accelerator)",
+    )
+    parser.add_argument("--source", metavar="DATA", help="a data set with person labels")
+    parser.add_argument(
+        "--target", metavar="DATA", help="the crops to adapt to; their labels only score the result"
+    )
+    parser.add_argument(
+        "--workdir", metavar="DIR", required=True, help="where checkpoints, logs and model/ go"
+    )
+    parser.add_argument(
+        "--distributed", action="store_true", help="join other hosts that run the same command"
+    )
+    parser.epilog = "Any setting can be changed as --config.a.b=VALUE, such as --config.target.rounds=10."
+    parser.set_defaults(overrides={})
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from reidjax import parallel
+
+    if arguments.distributed:
+        parallel.join_hosts()
+    train_and_report(
+        arguments.config, arguments.overrides, arguments.source, arguments.target, arguments.workdir
+    )
+
+
+def train_and_report(
+    choice: str, overrides: Mapping[str, str], source: str | None, target: str | None, workdir: str
+) -> None:
+    import jax
+
+    from reidjax import parallel, progress
+    from reidjax.cli.config import read_config
+    from reidjax.methods.run import train
+
+    name, values = read_config(choice, overrides)
+    if parallel.is_primary():
+        progress.say(f"{name} on {parallel.describe()}")
+    try:
+        metrics = train(values, source, target, workdir)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            "The device ran out of memory. Set --config.recompute=true, lower --config.source.people and "
+            "--config.target.people, or take a smaller size."
+        ) from None
+    if parallel.is_primary():
+        print(
+            score_table(metrics["scores"])
+            if metrics["scores"]
+            else "There is no query and gallery to score on."
+        )
+        print(f"The model is in {workdir.rstrip('/')}/model")

@@ -1,0 +1,47 @@
+"""Which images go into each batch: a pure function of the seed, the step and the labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Int
+
+Sampler = Callable[[int], Int[np.ndarray, " batch"]]
+Seed = tuple[int, ...]
+
+
+def shuffled(count: int, size: int, seed: Seed) -> Sampler:
+    """Takes `size` of `count` items a step, going through all of them before any comes again."""
+
+    def sample(step: int) -> np.ndarray:
+        passes, places = np.divmod(step * size + np.arange(size), count)
+        orders = [np.random.default_rng([*seed, 0, each]).permutation(count) for each in np.unique(passes)]
+        return np.stack(orders)[passes - passes[0], places]
+
+    return sample
+
+
+def by_identity(
+    labels: Int[np.ndarray, " n"], cameras: Int[np.ndarray, " n"], people: int, images: int, seed: Seed
+) -> Sampler:
+    """P×K batches: `images` of each of `people` labels, from as many cameras as possible.
+
+    Outliers (-1) are left out. Labels or images repeat where there are too few.
+    """
+    order = np.argsort(labels, kind="stable")
+    order = order[labels[order] >= 0]
+    members = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    next_people = shuffled(len(members), people, seed)
+
+    def sample(step: int) -> np.ndarray:
+        rng = np.random.default_rng([*seed, 1, step])
+        chosen = [members[person] for person in next_people(step)]
+        sizes = np.array([len(rows) for rows in chosen])
+        rows, owners = np.concatenate(chosen), np.repeat(np.arange(people), sizes)
+        # An image's turn is its place in a shuffle of its person's images from its camera.
+        views = owners * (cameras.max() + 1) + cameras[rows]
+        by_view = np.lexsort((rng.random(len(rows)), views))
+        turns = np.arange(len(rows)) - np.searchsorted(views[by_view], views[by_view])
+        ranked = rows[by_view][np.lexsort((rng.random(len(rows)), turns, owners[by_view]))]
+        return ranked[((sizes.cumsum() - sizes)[:, None] + np.arange(images) % sizes[:, None]).ravel()]
+
+    return sample

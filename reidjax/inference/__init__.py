@@ -1,0 +1,1 @@
+"""Trained models: their folder, their embeddings and their scores."""

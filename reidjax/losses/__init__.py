@@ -1,0 +1,1 @@
+"""Pure loss functions, each naming its equation. All compute in float32."""

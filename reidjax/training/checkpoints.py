@@ -1,0 +1,99 @@
+"""Checkpoints: one replica's state in Orbax's format, a model folder, and the position in the run."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from reidjax import files, parallel
+from reidjax.errors import UserError
+from reidjax.inference.model import Model
+from reidjax.training.stage import Plan
+
+POSITION = "position.json"
+
+
+@dataclass
+class Position:
+    """Where a run stands. `step` counts within the round, and is 0 only between stages."""
+
+    stage: int = 0
+    round: int = 0
+    step: int = 0
+    total_steps: int = 0
+    skipped_steps: int = 0
+    seconds: float = 0.0
+    scores: dict[str, Any] = field(default_factory=dict)
+    rounds: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Checkpoints:
+    """Writes in the background. A checkpoint counts once its position is there, which is written last."""
+
+    def __init__(self, folder: epath.Path, keep: int) -> None:
+        self._folder, self._keep = folder, keep
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def latest(self) -> tuple[epath.Path, Position] | None:
+        whole = self._whole()
+        return (whole[-1], Position(**files.read_json(whole[-1] / POSITION))) if whole else None
+
+    def save(self, position: Position, model: Model, arrays: Any = None, plan: Plan | None = None) -> None:
+        """Between stages the model is all there is. Within one, `arrays` and `plan` hold the rest."""
+        self.wait()
+        if parallel.is_primary():
+            self._writing = self._writer.submit(self._write, asdict(position), model, arrays, plan)
+
+    def wait(self) -> None:
+        """Returns once the last checkpoint is whole, or raises why it is not."""
+        writing, self._writing = self._writing, None
+        if writing and (error := writing.exception()):
+            raise UserError(
+                f"Cannot write a checkpoint in {self._folder}: {error}. The earlier ones are whole."
+            )
+
+    def restore(self, checkpoint: epath.Path, template: Any) -> tuple[Any, Plan]:
+        """The saved arrays, in the structure of `template`, and the plan."""
+        stored = _orbax().restore(checkpoint / "state")
+        arrays = jax.tree.map_with_path(lambda path, _: stored["arrays"][_name(path)], template)
+        return jax.tree.map(np.asarray, (arrays, stored["plan"]))
+
+    def _whole(self) -> list[epath.Path]:
+        return [each for each in self._all() if (each / POSITION).exists()]
+
+    def _all(self) -> list[epath.Path]:
+        children = self._folder.iterdir() if self._folder.exists() else []
+        return sorted((each for each in children if each.name.isdigit()), key=lambda each: int(each.name))
+
+    def _write(self, position: dict[str, Any], model: Model, arrays: Any, plan: Plan | None) -> None:
+        for unfinished in set(self._all()) - set(self._whole()):
+            unfinished.rmtree()
+        checkpoint = self._folder / f"{position['total_steps']:08d}"
+        model.save(checkpoint / "model")
+        if arrays is not None:
+            flat = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(arrays)}
+            _orbax().save(checkpoint / "state", {"arrays": flat, "plan": plan})
+        files.write_json(checkpoint / POSITION, position)
+        within_stages = [each for each in self._whole() if (each / "state").exists()]
+        for old in within_stages[: -self._keep]:
+            (old / POSITION).unlink()
+            old.rmtree()
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="-")
+
+
+def _orbax() -> ocp.Checkpointer:
+    """A checkpointer for this host alone, which waits for no other."""
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
+    )
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,0 +1,102 @@
+"""The settings that every method has."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import pydantic
+
+from reidjax.data.augment import Augmentation
+from reidjax.inference.model import Precision
+from reidjax.models.encoder import Branches, Pooling
+from reidjax.models.vit import Backbone
+from reidjax.settings import Count, Natural, Positive, Settings, Share, Weight
+
+
+class ModelSettings(Settings):
+    weights: str | None
+    """A hub name, a folder of timm or Transformers weights, or a reidjax model. None trains from scratch."""
+    scratch: Backbone = Backbone(patch=8, width=96, depth=4, heads=3, hidden=384)
+    """The ViT that is trained when there are no weights."""
+    height: Count
+    width: Count
+    branches: Branches = ("body",)
+    pooling: Pooling = "mean"
+    head_width: Share = 1.0
+    drop_path: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.1
+    drop_patches: Share = 0.0
+    depth: Count | None = None
+
+
+class Schedule(Settings):
+    """How long a stage trains, on what batches, and with which optimiser."""
+
+    rounds: Natural
+    steps: Count | None = None
+    """The most steps in a round."""
+    passes: Positive | None = None
+    """The most passes over the images in a round."""
+    people: Annotated[int, pydantic.Field(ge=2)] = 16
+    images: Count = 4
+    optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
+    rate: Weight
+    decay: Weight = 0.05
+    warmup: Share = 0.05
+    clip: Positive | None = None
+    layer_decay: Share = 1.0
+    stem_rate: Weight = 1.0
+    final_rate: Share = 0.0
+
+    @pydantic.model_validator(mode="after")
+    def _rounds_end(self) -> Self:
+        if self.steps is None and self.passes is None:
+            raise ValueError("set its steps, its passes or both")
+        return self
+
+    @property
+    def batch(self) -> int:
+        return self.people * self.images
+
+    def round_steps(self, images: int) -> int:
+        if self.passes is None:
+            assert self.steps is not None
+            return self.steps
+        # A round number lets several steps share one call to the device.
+        by_passes = 10 * math.ceil(self.passes * images / self.batch / 10)
+        return min(by_passes, self.steps or by_passes)
+
+
+class IdentityLoss(Settings):
+    """ViTReID's STC loss (Eq. 13)."""
+
+    triplet: Weight = 1.0
+    margin: Weight | None = None
+    """None is the soft margin of Eq. 11. A number is the hinge of Eq. 10."""
+    normalise: bool = False
+    """Whether the triplet loss sees unit vectors."""
+    centre: Weight = 5e-4
+    centre_rate: Share = 0.5
+
+
+class Checkpointing(Settings):
+    minutes: Weight = 5.0
+    keep: Count = 2
+    """How many are kept, besides the one at the end of each stage."""
+
+
+class RunSettings(Settings):
+    method: str
+    seed: Annotated[int, pydantic.Field(ge=0, lt=2**31)] = 0
+    precision: Precision = "auto"
+    recompute: bool = False
+    """Gradient checkpointing: less device memory for about a third more arithmetic."""
+    evaluate_every: Natural = 0
+    """Rounds between test scores in TensorBoard. They are only logged, and choose nothing."""
+    checkpoint: Checkpointing = Checkpointing()
+    model: ModelSettings
+    augment: Augmentation = Augmentation()
+    loss: IdentityLoss = IdentityLoss()
+    source: Schedule
+
+
+# These change no result, so a run may resume with other values.
+INCIDENTAL = {"recompute", "evaluate_every", "checkpoint"}

@@ -1,0 +1,172 @@
+"""The loop. It owns checkpoints, signals and progress, and never asks which method it runs."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from reidjax import files, parallel, progress
+from reidjax.data.pipeline import batches
+from reidjax.inference.evaluation import Evaluation
+from reidjax.inference.folder import read_model
+from reidjax.inference.model import Model
+from reidjax.training.checkpoints import Checkpoints, Position
+from reidjax.training.config import RunSettings
+from reidjax.training.interrupts import Interrupted
+from reidjax.training.log import Log
+from reidjax.training.optimiser import State
+from reidjax.training.stage import Collapse, Plan, Stage
+from reidjax.training.steps import compile_steps, steps_per_call, with_counters
+from reidjax.training.workdir import Workdir
+
+MOST_SKIPPED_IN_A_ROW = 20
+
+
+class Loop:
+    """Runs stages in a work folder, from its last checkpoint if it has one."""
+
+    def __init__(
+        self, settings: RunSettings, workdir: Workdir, evaluation: Evaluation | None, stop: threading.Event
+    ) -> None:
+        self._settings, self._workdir, self._evaluation, self._stop = settings, workdir, evaluation, stop
+        self._checkpoints = Checkpoints(workdir.checkpoints, settings.checkpoint.keep)
+        self._resumed, self._at = self._checkpoints.latest() or (None, Position())
+        self._log = Log(workdir.path, self._at.total_steps)
+        self._last_save = time.monotonic()
+        self._started = self._last_save - self._at.seconds
+
+    def run(self, stages: Sequence[Stage], model: Model, baseline: str | None) -> dict[str, Any]:
+        """Publishes the last model, and returns `metrics.json`. `baseline` names `model`'s own score, if wanted."""
+        self._good = model
+        with closing(self._log):
+            if self._resumed:
+                self._log.say(f"resuming from {self._resumed}")
+                self._good = replace(model, variables=read_model(self._resumed)[1])
+            elif baseline:
+                self._score(model, baseline)
+            try:
+                for stage in stages[self._at.stage :]:
+                    self._run_stage(stage)
+            except Collapse as collapse:
+                self._score(self._good, "last good model")
+                self._publish(stopped=str(collapse))
+                raise Collapse(f"{collapse} The last good model is in {self._workdir.model}.") from None
+            finally:
+                self._checkpoints.wait()
+        return self._publish(stopped=None)
+
+    def _run_stage(self, stage: Stage) -> None:
+        at = self._at
+        state, plan = with_counters(stage.first_state(self._good)), Plan()
+        if self._resumed and at.step:
+            (state, good), plan = self._checkpoints.restore(self._resumed, (state, self._good.variables))
+            self._good = replace(self._good, variables=good)
+        self._steps = compile_steps(stage, (self._settings.seed * 8 + at.stage) % 2**32)
+        with progress.bar(
+            stage.name, stage.rounds * stage.steps, at.round * stage.steps + at.step, "step"
+        ) as bar:
+            while at.round < stage.rounds:
+                if not at.step:
+                    state, plan = self._begin_round(stage, state, plan)
+                state = self._train_round(stage, state, plan, bar)
+                at.round, at.step = at.round + 1, 0
+                every = self._settings.evaluate_every
+                if every and at.round % every == 0 and at.round < stage.rounds:
+                    self._score(stage.model(state))
+        self._good = stage.model(state)
+        self._score(self._good, stage.outcome)
+        at.stage, at.round = at.stage + 1, 0
+        self._checkpoints.save(self._position(), self._good)
+
+    def _begin_round(self, stage: Stage, state: State, plan: Plan) -> tuple[State, Plan]:
+        at, before = self._at, stage.model(state)
+        state, plan, signs = stage.begin_round(at.round, state, plan)
+        # A model counts as good once a round could begin from it.
+        self._good = before
+        if signs:
+            at.rounds.append(
+                {"stage": stage.name, "round": at.round + 1, "seconds": self._position().seconds} | signs
+            )
+            shown = (
+                f"{name} {value:.0%}" if isinstance(value, float) else f"{name} {value}"
+                for name, value in signs.items()
+            )
+            self._log.say(f"round {at.round + 1}/{stage.rounds}: {', '.join(shown).replace('_', ' ')}")
+            self._log.scalars(stage.name, signs, at.total_steps)
+        return state, plan
+
+    def _train_round(self, stage: Stage, state: State, plan: Plan, bar: tqdm) -> State:
+        at = self._at
+        streams = stage.streams(plan, (self._settings.seed, at.stage, at.round))
+        stride = steps_per_call(stage.steps - at.step or 1, streams, self._good.encoder.size)
+        replicas, unread = parallel.replicate(state), None
+        for batch in batches(streams, range(at.step, stage.steps, stride)):
+            replicas, outputs = self._steps(replicas, batch, self._wishes())
+            at.step, at.total_steps = at.step + stride, at.total_steps + stride
+            # Reading the call before this one keeps the device busy meanwhile.
+            save, stop = self._read(stage, *unread, bar) if unread else (False, False)
+            unread = outputs, at.total_steps
+            if save or stop or at.step == stage.steps:
+                save, stop = np.logical_or((save, stop), self._read(stage, *unread, bar))
+                unread = None
+            stage_done = (at.round + 1, at.step) == (stage.rounds, stage.steps)
+            if (save or stop) and not stage_done:
+                state = parallel.one_replica(replicas)
+                self._checkpoints.save(
+                    self._position(), stage.model(state), (state, self._good.variables), plan
+                )
+                self._last_save = time.monotonic()
+                if stop:
+                    raise Interrupted(f"Saved at step {at.total_steps}. The same command resumes the run.")
+        return parallel.one_replica(replicas)
+
+    def _wishes(self) -> np.ndarray:
+        save = time.monotonic() - self._last_save >= 60 * self._settings.checkpoint.minutes
+        return np.tile(np.float32([save, self._stop.is_set()]), (jax.local_device_count(), 1))
+
+    def _read(self, stage: Stage, outputs: Any, total_steps: int, bar: tqdm) -> np.ndarray:
+        """Logs one call's metrics, and returns whether any host wishes to save, and to stop."""
+        metrics, wishes = jax.tree.map(lambda leaf: leaf[0], jax.device_get(outputs))
+        skipped = metrics.pop("skipped_in_a_row")
+        self._at.skipped_steps += int(np.count_nonzero(skipped))
+        if skipped.max() >= MOST_SKIPPED_IN_A_ROW:
+            raise Collapse(
+                f"The {stage.name} loss was not finite for {skipped.max()} steps in a row. Lower the rate."
+            )
+        if not skipped.all():
+            means = {name: float(values[skipped == 0].mean()) for name, values in metrics.items()}
+            self._log.scalars(stage.name, means | {"skipped_steps": self._at.skipped_steps}, total_steps)
+            bar.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
+        bar.update(len(skipped))
+        return wishes
+
+    def _score(self, model: Model, name: str | None = None) -> None:
+        if self._evaluation is None:
+            return
+        scores = self._evaluation.score(model)
+        self._log.say(
+            f"{name or f'after round {self._at.round}'}: mAP {scores['map']:.1f}, rank-1 {scores['rank1']:.1f}"
+        )
+        shown = {key: scores[key] for key in ("map", "rank1", "minp")}
+        auc = {"auc": scores["verification"]["auc"]} if scores["verification"] else {}
+        self._log.scalars("test", shown | auc, self._at.total_steps)
+        if name:
+            self._at.scores[name] = scores
+
+    def _position(self) -> Position:
+        return replace(self._at, seconds=round(time.monotonic() - self._started, 1))
+
+    def _publish(self, stopped: str | None) -> dict[str, Any]:
+        at = self._position()
+        metrics = {"scores": at.scores, "rounds": at.rounds, "stopped": stopped, "steps": at.total_steps}
+        metrics |= {"skipped_steps": at.skipped_steps, "seconds": at.seconds, "devices": parallel.describe()}
+        if parallel.is_primary():
+            self._good.save(self._workdir.model)
+            files.write_json(self._workdir.metrics, metrics)
+        return metrics

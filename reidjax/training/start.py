@@ -1,0 +1,56 @@
+"""The model that a run starts from."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reidjax.errors import UserError
+from reidjax.inference.folder import find_model, read_model
+from reidjax.inference.model import Model, arithmetic
+from reidjax.models.encoder import Architecture, Encoder, Preprocessing
+from reidjax.models.pretrained import load_pretrained, resample_positions
+from reidjax.training.config import RunSettings
+
+
+def starting_model(settings: RunSettings) -> Model:
+    """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches."""
+    wanted = settings.model
+    backbone, normalisation, vit, trained = wanted.scratch, {}, None, None
+    if wanted.weights and find_model(wanted.weights):
+        card, variables = read_model(wanted.weights)
+        backbone, vit = card.architecture.backbone, variables["params"]["vit"]
+        normalisation = card.preprocessing.model_dump(include={"mean", "std"})
+        trained = variables if card.architecture.branches == wanted.branches else None
+    elif wanted.weights:
+        backbone, vit, mean, std = load_pretrained(wanted.weights)
+        normalisation = {"mean": mean, "std": std}
+    elif backbone.width % backbone.heads:
+        raise UserError("The setting 'model.scratch.width' must be a multiple of 'model.scratch.heads'.")
+    if wanted.depth and vit:
+        backbone = backbone.model_copy(update={"depth": wanted.depth})
+        vit = {k: v for k, v in vit.items() if "block" not in k or int(k[5:]) < wanted.depth}
+
+    height, width = (
+        max(1, round(side / backbone.patch)) * backbone.patch for side in (wanted.height, wanted.width)
+    )
+    encoder = Encoder(
+        Architecture(
+            backbone=backbone, branches=wanted.branches, pooling=wanted.pooling, head_width=wanted.head_width
+        ),
+        Preprocessing(height=height, width=width, **normalisation),
+        arithmetic(settings.precision, settings.recompute),
+    )
+    variables = trained or _random_variables(encoder, settings.seed, with_vit=vit is None)
+    if vit is not None:
+        variables["params"]["vit"] = vit | {"positions": resample_positions(vit["positions"], encoder.grid)}
+    return Model(encoder, variables)
+
+
+def _random_variables(encoder: Encoder, seed: int, with_vit: bool) -> dict[str, Any]:
+    def init(key: jax.Array) -> Any:
+        if with_vit:
+            return encoder.init(key, jnp.zeros((1, *encoder.size, 3)))
+        return encoder.init(key, jnp.zeros((1, *encoder.feature_shape)), train=False, method="neck")
+
+    return jax.jit(init)(jax.random.key(seed))
