@@ -30,7 +30,9 @@ AUGMENT = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(SIZE, padding=5),
 class Network(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.vit = timm.create_model(WEIGHTS, pretrained=True, img_size=SIZE, num_classes=0, drop_path_rate=0.1)
+        self.vit = timm.create_model(
+            WEIGHTS, pretrained=True, img_size=SIZE, num_classes=0, drop_path_rate=0.1
+        )
         self.neck = torch.nn.BatchNorm1d(self.vit.num_features)
         self.neck.bias.requires_grad_(False)
 
@@ -132,7 +134,9 @@ def main() -> None:
     target_steps = adapt(network, target.train, arguments.eps, start + seconds, rng)
     query, gallery = target.query, target.gallery
     features = (embed(network, load(split)).numpy() for split in (query, gallery))
-    scores = reidjax.evaluate_retrieval(*features, query.people, gallery.people, query.cameras, gallery.cameras)
+    scores = reidjax.evaluate_retrieval(
+        *features, query.people, gallery.people, query.cameras, gallery.cameras
+    )
     result = {"map": scores.map, "rank1": scores.rank1, "minutes": (time.monotonic() - start) / 60}
     print(json.dumps(result | {"source_steps": source_steps, "target_steps": target_steps}))
 

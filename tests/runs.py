@@ -1,0 +1,73 @@
+"""Very small training runs, for the tests."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+from safetensors.numpy import load_file
+
+SMALL = {
+    "precision": "float32",
+    "model.height": 32,
+    "model.width": 16,
+    "model.scratch.patch": 8,
+    "model.scratch.width": 32,
+    "model.scratch.depth": 2,
+    "model.scratch.heads": 2,
+    "model.scratch.hidden": 64,
+    "source.rounds": 0,
+    "source.steps": 4,
+    "source.people": 8,
+    "source.rate": 3e-3,
+}
+TARGET = {"target.rounds": 2, "target.steps": 4, "target.people": 4, "target.rate": 1e-3}
+CLUSTERING = {"clustering.k1": 12, "clustering.k2": 3}
+BY_METHOD = {
+    "supervised": {},
+    "adversarial": TARGET,
+    "adapt": TARGET | CLUSTERING,
+    "vitreid": TARGET | CLUSTERING,
+}
+
+
+def arguments(method, workdir, start, data, settings=None):
+    """The words of a run that begins at the model `start`."""
+    settings = SMALL | BY_METHOD[method] | {"model.weights": start} | (settings or {})
+    folders = [f"--{name}={folder}" for name, folder in data._asdict().items() if folder]
+    overrides = [f"--config.{name}={value}" for name, value in settings.items()]
+    return ["train", f"--config={method}:tiny", f"--workdir={workdir}", *folders, *overrides]
+
+
+def spawn(words, devices=1, **environment):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | environment
+    command = [sys.executable, *map(str, words)]
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process, status=0):
+    """Waits for a process, and returns its standard output and error."""
+    try:
+        printed = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, printed[1]
+    return printed
+
+
+def metrics(workdir):
+    return json.loads((workdir / "metrics.json").read_text())
+
+
+def weights(workdir):
+    return load_file(workdir / "model" / "weights.safetensors")
+
+
+def assert_same_weights(first, second, atol=0):
+    first, second = weights(first), weights(second)
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], rtol=0, atol=atol, err_msg=name)

@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import pytest
+
+from reidjax.cli.config import read_config
+from reidjax.methods.run import typed_config
+
+
+@pytest.mark.parametrize("size", ["tiny", "small", "base"])
+@pytest.mark.parametrize("name", ["adapt", "vitreid", "adversarial", "supervised"])
+def test_every_named_config_is_valid(name, size):
+    config = typed_config(read_config(f"{name}:{size}", {"seed": "3"})[1])
+    assert (config.method, config.seed) == (name, 3)
+    assert size in config.model.weights
+
+
+def test_vitreid_base_is_the_papers_setting():
+    config = typed_config(read_config("vitreid:base", {})[1])
+    assert (config.model.weights, config.model.height, config.model.width) == (
+        "google/vit-base-patch16-384",
+        384,
+        128,
+    )
+    assert config.model.branches == ("body", "head")
+    for stage in (config.source, config.target):
+        assert (stage.optimiser, stage.rate, stage.decay, stage.rounds, stage.passes) == (
+            "sgd",
+            3e-4,
+            5e-4,
+            120,
+            1,
+        )
+
+
+def test_table_4_is_a_matter_of_overrides():
+    overrides = {"model.branches": "body,upper,lower", "loss.centre": "0", "augment.grayscale": "0"}
+    config = typed_config(read_config("vitreid:base", overrides)[1])
+    assert (config.model.branches, config.loss.centre, config.augment.grayscale) == (
+        ("body", "upper", "lower"),
+        0,
+        0,
+    )
+
+
+def test_help_does_not_import_jax():
+    lines = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "reidjax", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in lines.stderr.splitlines()}
+    assert "reidjax.cli" in imported
+    assert not imported & {"jax", "numpy"}

@@ -1,0 +1,54 @@
+import json
+from pathlib import Path
+
+import numpy as np
+from runs import BY_METHOD, SMALL, arguments, finish, spawn
+
+from reidjax.cli.config import read_config
+
+
+def test_one_and_four_devices_agree(data, trained, tmp_path):
+    """SGD's momentum is part of the state, and after the first step it is the gradient itself."""
+    configs = []
+    for method, own in BY_METHOD.items():
+        stage = "source" if method == "supervised" else "target"
+        descent = {
+            f"{stage}.optimiser": "sgd",
+            f"{stage}.rate": 1e-3,
+            f"{stage}.warmup": 0,
+            f"{stage}.rounds": 1,
+        }
+        noise = {
+            "model.weights": trained,
+            "model.drop_path": 0.3,
+            "augment.grayscale": 0.3,
+            "augment.light": 0.2,
+        }
+        configs.append(
+            read_config(f"{method}:tiny", {k: str(v) for k, v in (SMALL | own | descent | noise).items()})[1]
+        )
+    script = Path(__file__).with_name("three_steps.py")
+    for devices in (1, 4):
+        finish(spawn([script, *data, json.dumps(configs), tmp_path / f"{devices}.npz"], devices))
+    one, four = np.load(tmp_path / "1.npz"), np.load(tmp_path / "4.npz")
+    assert sorted(one) == sorted(four)
+    for name, replicas in four.items():
+        assert len(replicas) == 4
+        assert (replicas == replicas[0]).all(), name
+        np.testing.assert_allclose(
+            replicas[0], one[name][0], atol=1e-5 + 1e-4 * np.abs(one[name]).max(), rtol=0, err_msg=name
+        )
+    for method in BY_METHOD:
+        first, last = (
+            one[f"{method} {step} ['state']['params']['encoder']['vit']['summary']"] for step in (0, 2)
+        )
+        assert np.abs(first - last).max() > 1e-5
+
+
+def test_a_batch_that_the_devices_do_not_divide(data, tmp_path):
+    _, error = finish(
+        spawn(["-m", "reidjax", *arguments("adapt", tmp_path, "none", data)], devices=3), status=2
+    )
+    assert "16 images does not divide among 3 devices" in error
+    assert "--config.target.people" in error
+    assert "Traceback" not in error

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from reidjax import UserError
+from reidjax.data import images
+
+SIZE = (16, 8)
+GREY = np.repeat(np.arange(0, 256, 16, dtype=np.uint8)[:, None], 8, axis=1)
+RGB = np.dstack([GREY] * 3)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [
+        ("L", "png"),
+        ("P", "png"),
+        ("RGBA", "png"),
+        ("LA", "png"),
+        ("CMYK", "jpg"),
+        ("RGB", "bmp"),
+        ("RGB", "webp"),
+    ],
+)
+def test_every_mode_gives_the_same_pixels(tmp_path, mode, suffix):
+    Image.fromarray(GREY).convert(mode).save(tmp_path / f"a.{suffix}", quality=100)
+    np.testing.assert_allclose(images.decode(tmp_path / f"a.{suffix}", SIZE).astype(int), RGB, atol=3)
+
+
+def test_sixteen_bits_are_scaled(tmp_path):
+    Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / "a.png")
+    assert (images.decode(tmp_path / "a.png", SIZE) == RGB).all()
+
+
+def test_exif_rotation_is_undone(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(RGB)).save(tmp_path / "a.png", exif=exif)
+    assert (images.decode(tmp_path / "a.png", SIZE) == RGB).all()
+    assert (images.decode(Image.open(tmp_path / "a.png"), SIZE) == RGB).all()
+
+
+def test_bad_images_are_named(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:1000])
+    (tmp_path / "empty.jpg").touch()
+    Image.new("1", (8000, 8000)).save(tmp_path / "huge.png")
+    for name, cause in {
+        "cut.jpg": "truncated",
+        "empty.jpg": "not a whole",
+        "huge.png": "pixels",
+        "gone.jpg": "No such",
+    }.items():
+        with pytest.raises(UserError, match=f"{name}: .*{cause}"):
+            images.decode(tmp_path / name, SIZE)
+    with pytest.raises(UserError, match="uint8"):
+        images.decode(RGB / 255, SIZE)
+
+
+def test_images_past_the_memory_budget_are_streamed_alike(tmp_path, monkeypatch):
+    paths = [str(tmp_path / f"{index}.png") for index in range(40)]
+    for index, path in enumerate(paths):
+        Image.fromarray(RGB // 2 + index).save(path)
+    kept, digests = images.read_all(paths, SIZE, "")
+    monkeypatch.setattr(images.os, "sysconf", lambda name: 1)
+    streamed, same_digests = images.read_all(paths, SIZE, "")
+    assert isinstance(kept, np.ndarray)
+    assert isinstance(streamed, images.Stream)
+    assert digests.tolist() == same_digests.tolist()
+    order = np.arange(40)[::-1]
+    for rows in (slice(3, 99), np.array([[5, 5], [39, 0]])):
+        assert np.array_equal(images.reordered(streamed, order)[rows], kept[order][rows])

@@ -1,0 +1,95 @@
+import os
+import random
+import signal
+import time
+
+import filelock
+import pytest
+from runs import arguments, assert_same_weights, finish, metrics, spawn
+
+import reidjax
+from reidjax.training import checkpoints, loop
+
+# 23 steps cannot be shared out among calls, so each is a call, and a chance to save.
+OFTEN = {"source.rounds": 1, "target.steps": 23, "target.passes": "none", "checkpoint.minutes": 0}
+
+
+def saved(workdir):
+    return sorted(path.parent for path in workdir.glob("checkpoints/*/position.json"))
+
+
+@pytest.mark.parametrize("method", ["adapt", "vitreid", "adversarial"])
+def test_a_run_stopped_by_signals_equals_an_unbroken_one(
+    method, data, trained, tmp_path, command, monkeypatch
+):
+    settings = OFTEN | {"checkpoint.minutes": 5}
+    command(*arguments(method, tmp_path / "whole", trained, data, settings))
+    wishes = loop.Loop._wishes
+    # In the middle of a round, then at its very end.
+    for step, number in ((10, signal.SIGTERM), (26, signal.SIGINT)):
+
+        def interrupted(self, step=step, number=number):
+            if self._at.total_steps == step:
+                os.kill(os.getpid(), number)
+            return wishes(self)
+
+        monkeypatch.setattr(loop.Loop, "_wishes", interrupted)
+        assert (
+            "resumes"
+            in command(*arguments(method, tmp_path / "broken", trained, data, settings), status=130).err
+        )
+        assert reidjax.load(saved(tmp_path / "broken")[-1]).encoder.size == (32, 16)
+    monkeypatch.undo()
+    command(*arguments(method, tmp_path / "broken", trained, data, settings | {"checkpoint.keep": 1}))
+    assert_same_weights(tmp_path / "whole", tmp_path / "broken")
+    whole, broken = metrics(tmp_path / "whole"), metrics(tmp_path / "broken")
+    assert (whole["scores"], len(whole["rounds"])) == (broken["scores"], len(broken["rounds"]))
+
+
+def test_a_killed_run_equals_an_unbroken_one(data, trained, tmp_path, command):
+    """Saves follow each other without a pause, so most kills land in the middle of one."""
+    kills, rng = int(os.environ.get("KILLS", 2)), random.Random(0)
+    settings = OFTEN | {"target.rounds": 1 + kills // 2}
+    command(*arguments("adapt", tmp_path / "whole", trained, data, settings | {"checkpoint.minutes": 5}))
+    words = ["-m", "reidjax", *arguments("adapt", tmp_path / "broken", trained, data, settings)]
+    for _ in range(kills):
+        before, process = saved(tmp_path / "broken")[-1:], spawn(words)
+        while process.poll() is None and saved(tmp_path / "broken")[-1:] == before:
+            time.sleep(0.01)
+        time.sleep(rng.uniform(0, 0.3))
+        process.kill()
+        finish(process, -signal.SIGKILL)
+    assert "resuming" in finish(spawn(words))[1]
+    assert_same_weights(tmp_path / "whole", tmp_path / "broken")
+    # Two within a stage, and the end of each stage.
+    assert len(list((tmp_path / "broken" / "checkpoints").iterdir())) == 4
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(data, trained, tmp_path, command, monkeypatch):
+    write_json = checkpoints.files.write_json
+
+    def filling(path, value):
+        if value.get("total_steps", 0) > 10:
+            raise OSError(28, "No space left on device")
+        write_json(path, value)
+
+    monkeypatch.setattr(checkpoints.files, "write_json", filling)
+    words = arguments("adapt", tmp_path, trained, data, OFTEN | {"target.rounds": 1})
+    assert "No space left" in command(*words, status=2).err
+    last = saved(tmp_path)[-1]
+    monkeypatch.undo()
+    assert f"resuming from {last}" in command(*words).err
+
+
+def test_a_work_folder_belongs_to_one_run(data, trained, tmp_path, command):
+    settings = {"source.rounds": 1}
+    words = arguments("supervised", tmp_path / "run", trained, data, settings)
+    first = command(*words)
+    assert command(*words, "--config.recompute=true").out == first.out
+    assert "its seed is 0, not 1" in command(*words, "--config.seed=1", status=2).err
+    assert "other data" in command(*words, f"--source={data.target}", status=2).err
+    with filelock.FileLock(tmp_path / "run" / ".lock"):
+        assert "Another run" in command(*words, status=2).err
+    (tmp_path / "config.json").write_text("mine")
+    assert "would be overwritten" in command(*words, f"--workdir={tmp_path}", status=2).err
+    assert (tmp_path / "config.json").read_text() == "mine"

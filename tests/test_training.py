@@ -1,0 +1,172 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from runs import arguments, assert_same_weights, metrics, weights
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from reidjax.methods.adapt import ContrastStage
+from reidjax.methods.supervised import SourceStage
+
+
+def scalars(workdir, tag):
+    return [event.value for event in EventAccumulator(str(workdir)).Reload().Scalars(tag)]
+
+
+def test_supervised_training_learns(trained):
+    losses = scalars(trained, "source/loss")
+    assert losses[-1] < losses[0] / 2
+    assert metrics(trained)["scores"]["supervised"]["map"] > 50
+    assert {"config.json", "metrics.json", "checkpoints", "model"} <= {
+        path.name for path in trained.iterdir()
+    }
+
+
+@pytest.mark.parametrize("method", ["adapt", "vitreid", "adversarial"])
+def test_target_labels_change_no_weight(method, data, trained, tmp_path, command):
+    settings = {"source.rounds": 1}
+    printed = command(*arguments(method, tmp_path / "a", trained, data, settings))
+    assert [line.split("  ")[0] for line in printed.out.splitlines()[1:3]] == ["source only", "adapted"]
+    assert len(scalars(tmp_path / "a", "test/auc")) == 2
+
+    renamed, rng = shutil.copytree(data.target, tmp_path / "renamed"), np.random.default_rng(0)
+    for index, path in enumerate(sorted(renamed.glob("*/*.jpg"))):
+        path.rename(path.with_name(f"{rng.integers(1, 9):04d}_{path.name[5:7]}_{index}.jpg"))
+    command(*arguments(method, tmp_path / "b", trained, data._replace(target=renamed), settings))
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
+    assert metrics(tmp_path / "a")["scores"] != metrics(tmp_path / "b")["scores"]
+    assert not np.array_equal(
+        weights(tmp_path / "a")["params/vit/summary"], weights(trained)["params/vit/summary"]
+    )
+
+
+def test_adapt_needs_neither_source_nor_cameras(data, trained, tmp_path, command):
+    (tmp_path / "crops").mkdir()
+    for index, path in enumerate((data.target / "bounding_box_train").iterdir()):
+        shutil.copy(path, tmp_path / "crops" / f"crop {index}.jpg")
+    printed = command(*arguments("adapt", tmp_path / "run", trained, type(data)(None, tmp_path / "crops")))
+    assert "no query and gallery" in printed.out
+    assert set(metrics(tmp_path / "run")["rounds"][1]) >= {"clusters", "outliers", "agreement"}
+
+
+@pytest.mark.parametrize("method", ["adapt", "vitreid"])
+def test_fewer_clusters_than_a_batch_holds_train_on_one_program(
+    method, data, trained, tmp_path, command, caplog
+):
+    with jax.log_compiles():
+        command(
+            *arguments(
+                method,
+                tmp_path,
+                trained,
+                data,
+                {"target.people": 40, "target.rounds": 3, "target.rate": 3e-3},
+            )
+        )
+    clusters = [each["clusters"] for each in metrics(tmp_path)["rounds"]]
+    assert 1 < min(clusters) < max(clusters) < 40
+    assert metrics(tmp_path)["skipped_steps"] == 0
+    assert sum(line.startswith("Compiling") and "several_steps" in line for line in caplog.messages) == 1
+
+
+@pytest.mark.parametrize("method", ["adapt", "vitreid"])
+def test_a_round_with_no_cluster_names_the_cause(method, data, trained, tmp_path, command):
+    printed = command(*arguments(method, tmp_path, trained, data, {"clustering.min_samples": 150}), status=2)
+    assert "no cluster" in printed.err
+    assert "clustering.eps" in printed.err
+    assert "no cluster" in metrics(tmp_path)["stopped"]
+    assert np.array_equal(weights(tmp_path)["params/vit/summary"], weights(trained)["params/vit/summary"])
+
+
+def test_a_collapse_keeps_the_last_model_that_clustered_well(data, trained, tmp_path, command, monkeypatch):
+    seen, begin_round = [], ContrastStage.begin_round
+
+    def spoiled(self, index, state, plan):
+        seen.append(np.asarray(self.model(state).variables["params"]["vit"]["summary"]))
+        if index == 2:
+            monkeypatch.setattr(
+                "reidjax.methods.adapt.pseudo_labels", lambda features, *_, **__: np.zeros(len(features), int)
+            )
+        return begin_round(self, index, state, plan)
+
+    monkeypatch.setattr(ContrastStage, "begin_round", spoiled)
+    assert (
+        "one cluster"
+        in command(*arguments("adapt", tmp_path, trained, data, {"target.rounds": 4}), status=2).err
+    )
+    assert [np.array_equal(weights(tmp_path)["params/vit/summary"], each) for each in seen] == [
+        False,
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(("every", "status", "skipped"), [(3, 0, 10), (1, 2, None)])
+def test_steps_that_are_not_finite_are_skipped(
+    data, trained, tmp_path, command, monkeypatch, every, status, skipped
+):
+    step = SourceStage.step
+
+    def spoiled(self, state, batch, key):
+        images = batch["source"]["images"] * jax.numpy.where(state["step"] % every == 0, np.nan, 1)
+        return step(self, state, {"source": batch["source"] | {"images": images}}, key)
+
+    monkeypatch.setattr(SourceStage, "step", spoiled)
+    settings = {"source.rounds": 1, "source.steps": 30, "source.passes": "none"}
+    printed = command(*arguments("supervised", tmp_path, trained, data, settings), status=status)
+    assert all(np.isfinite(values).all() for values in weights(tmp_path).values())
+    assert metrics(tmp_path)["skipped_steps"] == skipped if skipped else "not finite" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"target.ruonds": 3}, "no setting 'target.ruonds'. Did you mean 'target.rounds'?"),
+        ({"modle.height": 3}, "no setting 'modle'. Did you mean 'model'?"),
+        ({"seed.x": 3}, "'seed' is not a group"),
+        ({"target.rounds": "many"}, "'target.rounds' cannot be 'many'"),
+        ({"clustering.eps": 1.5}, "'clustering.eps' cannot be '1.5'"),
+        ({"method": "nope"}, "no such method"),
+        ({"model.weights": "no/such/weights"}, "no/such/weights are no folder"),
+    ],
+)
+def test_bad_settings_are_named(settings, message, data, tmp_path, command):
+    assert message in command(*arguments("adapt", tmp_path / "run", "none", data, settings), status=2).err
+    assert not (tmp_path / "run").exists()
+
+
+def test_bad_data_is_found_before_the_first_step(data, tmp_path, command):
+    def failure(method, **folders):
+        return command(*arguments(method, tmp_path / "run", "none", data._replace(**folders)), status=2).err
+
+    assert "needs --target" in failure("adversarial", target=None)
+    assert "needs --source" in failure("vitreid", source=None)
+    assert "gone does not exist" in failure("adapt", target=tmp_path / "gone")
+    broken = shutil.copytree(data.target, tmp_path / "broken")
+    image = min((broken / "bounding_box_test").iterdir())
+    image.write_bytes(b"not an image")
+    assert image.name in failure("adapt", target=broken)
+    for path in (broken / "query").iterdir():
+        path.rename(path.with_name("9" + path.name))
+    assert "No query" in failure("adapt", target=broken)
+    shutil.copytree(data.target / "query", tmp_path / "plain")
+    min((tmp_path / "plain").iterdir()).rename(tmp_path / "plain" / "someone.jpg")
+    assert "no person labels" in failure("adapt", source=tmp_path / "plain")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_config_file(data, tmp_path, command):
+    (tmp_path / "mine.py").write_text(
+        "from reidjax.configs import supervised\n"
+        "def get_config(size):\n"
+        "    config = supervised.get_config(size)\n"
+        "    config.seed = 7\n"
+        "    return config\n"
+    )
+    printed = command(
+        *arguments("supervised", tmp_path / "run", "none", data), f"--config={tmp_path / 'mine.py'}"
+    )
+    assert "mine.py:tiny on 1 × cpu" in printed.err.splitlines()[0]
+    assert json.loads((tmp_path / "run" / "config.json").read_text())["seed"] == 7

@@ -1,0 +1,30 @@
+"""Run by test_devices.py: three steps of each method, with every device's whole state saved after each."""
+
+import json
+import sys
+
+import jax
+import numpy as np
+
+from reidjax import parallel
+from reidjax.data.domains import load_source, load_target
+from reidjax.data.layouts import read_dataset
+from reidjax.data.pipeline import batches
+from reidjax.methods.run import method_module, typed_config
+from reidjax.training.start import starting_model
+from reidjax.training.steps import compile_steps, with_counters
+
+source_folder, target_folder, configs, out = sys.argv[1:]
+arrays = {}
+for config in map(typed_config, json.loads(configs)):
+    model = starting_model(config)
+    source = load_source(read_dataset(source_folder), model.encoder.size)
+    target = load_target(read_dataset(target_folder), model.encoder.size)
+    stage = method_module(config.method).stages(config, model.encoder, source, target)[-1]
+    state, plan, _ = stage.begin_round(0, with_counters(stage.first_state(model)), {})
+    state, steps = parallel.replicate(state), compile_steps(stage, 0)
+    for step, batch in enumerate(batches(stage.streams(plan, (0,)), range(3))):
+        state, (metrics, _) = steps(state, batch, np.zeros((jax.device_count(), 2), np.float32))
+        for path, leaf in jax.tree.leaves_with_path({"state": state, "metrics": metrics}):
+            arrays[f"{config.method} {step} {jax.tree_util.keystr(path)}"] = np.array(leaf, np.float32)
+np.savez(out, **arrays)
