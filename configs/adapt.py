@@ -10,5 +10,10 @@ from reidjax.configs.common import RATES, starting_point
 
 def get_config(size: str) -> ConfigDict:
     config = starting_point("adapt", size)
-    config.target = {"rounds": 18, "steps": 160, "passes": 4, "rate": RATES[size]}
+    length = {
+        "tiny": {"rounds": 20, "steps": 140, "layer_decay": 0.8},
+        "small": {"rounds": 30, "steps": 100, "layer_decay": 0.85, "people": 32},
+        "base": {"rounds": 24, "steps": 100, "layer_decay": 0.85, "people": 32},
+    }
+    config.target = {"passes": 4, "rate": 1.5 * RATES[size], **length[size]}
     return config

@@ -10,11 +10,21 @@ from reidjax.configs.common import RATES, starting_point
 
 def get_config(size: str) -> ConfigDict:
     config = starting_point("vitreid", size)
-    config.model.branches = ("body", "head")
-    config.augment.grayscale = 0.1
+    config.model.update(branches=("body", "head"), pooling="mean")
+    config.augment = {"grayscale": 0.1}
     if size == "base":
+        config.model.height = 384
+        config.loss = {}
         paper = {"rounds": 120, "passes": 1, "optimiser": "sgd", "rate": 3e-4, "decay": 5e-4}
         config.source, config.target = paper, paper
     else:
-        config.target = {"rounds": 12, "steps": 100, "passes": 4, "rate": RATES[size]}
+        config.augment.zoom = 0.1
+        config.loss = {"margin": 0.3}
+        config.target = {
+            "rounds": 24,
+            "steps": 80,
+            "passes": 4,
+            "rate": 1.5 * RATES[size],
+            "layer_decay": 0.8,
+        }
     return config

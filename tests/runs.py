@@ -12,6 +12,7 @@ SMALL = {
     "precision": "float32",
     "model.height": 32,
     "model.width": 16,
+    "model.depth": "none",
     "model.scratch.patch": 8,
     "model.scratch.width": 32,
     "model.scratch.depth": 2,

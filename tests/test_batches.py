@@ -6,7 +6,7 @@ from reidjax.data.augment import Augmentation, augment, rotated_squares
 from reidjax.data.pipeline import BatchStream, batches
 from reidjax.data.sampling import by_identity, shuffled
 
-NONE = {"flip": 0, "shift": 0, "erase": 0, "grayscale": 0, "light": 0, "cast": 0}
+NONE = {"flip": 0, "shift": 0, "erase": 0, "grayscale": 0, "zoom": 0}
 IMAGE = np.random.default_rng(0).integers(1, 256, size=(20, 10, 3), dtype=np.uint8)
 KEYS = jax.random.split(jax.random.key(0), 400)
 
@@ -62,6 +62,14 @@ def test_pad_and_crop_reaches_every_shift():
     assert {view.astype(np.uint8).tobytes() for view in augmented(shift=0.1)} == shifts
 
 
+def test_zoom_keeps_the_middle_in_place():
+    dot = np.zeros((len(KEYS), 21, 11, 3), np.uint8)
+    dot[:, 8:13, 5] = 255
+    masses = np.asarray(augment(dot, KEYS, Augmentation(**NONE | {"zoom": 0.2}))).sum((2, 3))
+    np.testing.assert_allclose(masses @ np.arange(21) / masses.sum(1), 10, atol=1e-3)
+    assert masses.sum(1).min() < 0.9 * dot[0].sum() < dot[0].sum() / 0.9 < masses.sum(1).max()
+
+
 def test_erasing_paints_one_rectangle():
     for erased in (augmented(erase=1) != IMAGE).any(-1):
         assert 0 < erased.mean() < 0.45
@@ -69,7 +77,7 @@ def test_erasing_paints_one_rectangle():
 
 
 def test_rotation_shows_in_the_content_alone():
-    """Each square is an untouched, upright window once turned back, and where it was cut says nothing of the turn."""
+    """Turned back, each square is an untouched window, and where it was cut says nothing of the turn."""
     images = np.broadcast_to(IMAGE, (len(KEYS), *IMAGE.shape))
     squares, quarters = map(np.asarray, rotated_squares(images, KEYS))
     windows = [IMAGE[top : top + 10].tobytes() for top in range(11)]

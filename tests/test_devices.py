@@ -22,7 +22,7 @@ def test_one_and_four_devices_agree(data, trained, tmp_path):
             "model.weights": trained,
             "model.drop_path": 0.3,
             "augment.grayscale": 0.3,
-            "augment.light": 0.2,
+            "augment.zoom": 0.2,
         }
         configs.append(
             read_config(f"{method}:tiny", {k: str(v) for k, v in (SMALL | own | descent | noise).items()})[1]

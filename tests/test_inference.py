@@ -18,11 +18,11 @@ def model(trained):
 def test_paths_images_and_arrays_embed_alike(model, data):
     paths = sorted((data.target / "query").iterdir())
     features = model.embed(paths)
-    assert (features.shape, features.dtype) == ((32, 32), np.float32)
+    assert (features.shape, features.dtype) == ((32, 96), np.float32)
     np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, atol=1e-6)
     assert np.array_equal(model.embed(map(Image.open, paths)), features)
     assert np.array_equal(model.embed(np.stack([Image.open(path) for path in paths])), features)
-    assert model.embed([]).shape == (0, 32)
+    assert model.embed([]).shape == (0, 96)
     for alone in (paths[5], str(paths[5]), np.asarray(Image.open(paths[5]))):
         np.testing.assert_allclose(model.embed(alone), features[5:6], atol=1e-6)
 

@@ -55,11 +55,16 @@ def test_centres_by_hand():
     np.testing.assert_allclose(moved, [[0.5 * 1 / 3, 0], [0.5 * 3 / 3, 1], [5, 5]], atol=1e-6)
 
 
-def test_contrast_spreads_its_target_over_the_positives():
-    logits = np.array([[1.0, 2, 3, 50], [0, 1, 0, 50]])
-    positives = np.array([[True, False, True, False], [False, True, False, False]])
-    expected = (logsumexp(logits[0, :3]) - 2 + logsumexp(logits[1, :3]) - 1) / 2
-    assert contrast.contrast(logits, positives, np.arange(4) < 3) == pytest.approx(expected)
+def test_proxy_losses_by_hand():
+    # The row's cluster is in cameras 0 and 1, another cluster is in camera 0, and one slot is unused.
+    proxies, clusters, cameras = (
+        jnp.array([[0.1], [0.3], [0.2], [1]]),
+        jnp.array([5, 5, 2, -1]),
+        jnp.array([0, 1, 0, -1]),
+    )
+    across, within = contrast.proxy_losses(jnp.ones((1, 1)), jnp.array([0]), proxies, clusters, cameras, 0.1)
+    assert across == pytest.approx(logsumexp([1, 3, 2]) - (1 + 3) / 2)
+    assert within == pytest.approx(logsumexp([1, 2]) - 1)
 
 
 def test_memory_moves_towards_the_batch_and_only_there():

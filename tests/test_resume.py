@@ -26,7 +26,7 @@ def test_a_run_stopped_by_signals_equals_an_unbroken_one(
     command(*arguments(method, tmp_path / "whole", trained, data, settings))
     wishes = loop.Loop._wishes
     # In the middle of a round, then at its very end.
-    for step, number in ((10, signal.SIGTERM), (26, signal.SIGINT)):
+    for step, number in ((10, signal.SIGTERM), (25, signal.SIGINT)):
 
         def interrupted(self, step=step, number=number):
             if self._at.total_steps == step:

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from reidjax.methods.adapt import ContrastStage
 from reidjax.methods.supervised import SourceStage
+from reidjax.training.optimiser import Optimiser
 
 
 def scalars(workdir, tag):
@@ -53,22 +54,19 @@ def test_adapt_needs_neither_source_nor_cameras(data, trained, tmp_path, command
 
 @pytest.mark.parametrize("method", ["adapt", "vitreid"])
 def test_fewer_clusters_than_a_batch_holds_train_on_one_program(
-    method, data, trained, tmp_path, command, caplog
+    method, data, trained, tmp_path, command, monkeypatch
 ):
-    with jax.log_compiles():
-        command(
-            *arguments(
-                method,
-                tmp_path,
-                trained,
-                data,
-                {"target.people": 40, "target.rounds": 3, "target.rate": 3e-3},
-            )
+    traces, descend = [], Optimiser.descend
+    monkeypatch.setattr(Optimiser, "descend", lambda *each: traces.append(1) or descend(*each))
+    command(
+        *arguments(
+            method, tmp_path, trained, data, {"target.people": 40, "target.rounds": 3, "target.rate": 3e-3}
         )
+    )
     clusters = [each["clusters"] for each in metrics(tmp_path)["rounds"]]
     assert 1 < min(clusters) < max(clusters) < 40
     assert metrics(tmp_path)["skipped_steps"] == 0
-    assert sum(line.startswith("Compiling") and "several_steps" in line for line in caplog.messages) == 1
+    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("method", ["adapt", "vitreid"])

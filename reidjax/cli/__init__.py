@@ -1,4 +1,4 @@
-"""The `reidjax` command. A command's module imports the library only when it runs, so that `--help` is quick."""
+"""The `reidjax` command. Each command imports the library only when it runs, so `--help` is quick."""
 
 import argparse
 import sys

@@ -13,7 +13,7 @@ from reidjax.errors import UserError
 
 
 def read_config(choice: str, overrides: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
-    """The choice with its size filled in, and its values. Overrides stay text until the settings type them."""
+    """The choice with its size filled in, and its values. Overrides are still text."""
     name, _, size = choice.partition(":")
     size = size or ("tiny" if parallel.platform() == "cpu" else "base")
     names = sorted({module.name for module in pkgutil.iter_modules(configs.__path__)} - {"common"})

@@ -1,10 +1,12 @@
 """Augmentation on the device. Each image has its own key, so the result is the same on any device count."""
 
 import math
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 from jaxtyping import Array, Float, Int, Key, UInt8
 
 from reidjax.settings import Settings, Share
@@ -22,46 +24,33 @@ class Augmentation(Settings):
     """The chance that a rectangle of 2% to 33% of the image is painted grey."""
     grayscale: Share = 0.0
     """The chance that all colour is taken out."""
-    light: Share = 0.0
-    """How far brightness and contrast may change."""
-    cast: Share = 0.0
-    """How far each colour channel's gain may change."""
-    zoom: Share = 0.0
+    zoom: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
+    """How far the height and the width may each be stretched or shrunk."""
 
 
 def augment(
     images: UInt8[Array, "n h w 3"], keys: Key[Array, " n"], settings: Augmentation
 ) -> Float[Array, "n h w 3"]:
-    """Flip, pad and crop, colour, grayscale and erasing. Pixels stay between 0 and 255."""
+    """Flip, pad and crop, zoom, grayscale and erasing. Pixels stay between 0 and 255."""
     return jax.vmap(lambda image, key: _augment_one(image, key, settings))(images, keys)
 
 
 def _augment_one(image: UInt8[Array, "h w 3"], key: Array, settings: Augmentation) -> Float[Array, "h w 3"]:
     # One draw for everything: each call for random numbers is a kernel to compile and run.
-    chances, place, colour, box = jnp.split(jax.random.uniform(key, (16,)), [3, 7, 12])
+    chances, place, box = jnp.split(jax.random.uniform(key, (11,)), [3, 7])
     height, width, _ = image.shape
     image = jnp.where(chances[0] < settings.flip, image[:, ::-1], image)
     pad = round(settings.shift * height)
     top, left = (place[:2] * (2 * pad + 1)).astype(int)
     if settings.zoom:
         scale = 1 + settings.zoom * (2 * place[2:] - 1)
-        centre = jnp.array([height, width]) / 2
+        shift = np.array([height, width]) / 2 * (1 - scale) + jnp.stack([pad - top, pad - left])
         image = jax.image.scale_and_translate(
-            image.astype(jnp.float32),
-            image.shape,
-            (0, 1),
-            scale,
-            centre * (1 - scale) + jnp.stack([pad - top, pad - left]),
-            "linear",
-            antialias=False,
+            image.astype(jnp.float32), image.shape, (0, 1), scale, shift, "linear", antialias=False
         )
     else:
         padded = jnp.pad(image, ((pad, pad), (pad, pad), (0, 0)))
         image = jax.lax.dynamic_slice(padded, (top, left, 0), image.shape).astype(jnp.float32)
-    if settings.light or settings.cast:
-        brightness, contrast = 1 + settings.light * (2 * colour[:2] - 1)
-        gains = brightness * (1 + settings.cast * (2 * colour[2:] - 1))
-        image = jnp.clip(((image - GREY) * contrast + GREY) * gains, 0, 255)
     if settings.grayscale:
         image = jnp.where(chances[1] < settings.grayscale, (image * LUMA).sum(-1, keepdims=True), image)
     return jnp.where((chances[2] < settings.erase) & _rectangle(box, height, width)[..., None], GREY, image)

@@ -1,4 +1,4 @@
-"""Contrast against a memory of cluster centres, and the memory's update."""
+"""Contrast against a memory of proxies (Wang et al., 2021; Dai et al., 2022), and the memory's update."""
 
 import jax
 import jax.numpy as jnp
@@ -8,31 +8,33 @@ from reidjax.losses.identity import FAR
 from reidjax.losses.pairwise import products
 
 
-def contrast(
-    logits: Float[Array, "n slots"], positives: Bool[Array, "n slots"], candidates: Bool[Array, "n slots"]
-) -> Float[Array, ""]:
-    """Cross-entropy over each row's candidates, with the target spread evenly over its positives.
+def proxy_losses(
+    features: Float[Array, "n d"],
+    own: Int[Array, " n"],
+    proxies: Float[Array, "slots d"],
+    clusters: Int[Array, " slots"],
+    cameras: Int[Array, " slots"],
+    temperature: float,
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """Cross-entropy across cameras and within the row's own, for unit features whose proxies are `own`.
 
-    With one positive a row this is cluster contrast's InfoNCE (Dai et al., 2022); with a cluster's proxy
-    in each camera it is the inter-camera loss of Wang et al., 2021.
+    Across cameras, a row should pick its cluster's proxies, all equally, out of all proxies. Within its
+    camera, it should pick its own proxy out of that camera's. Slots with cluster and camera -1 are unused.
     """
-    log_chances = jax.nn.log_softmax(jnp.where(candidates, logits, -FAR))
-    return -(jnp.where(positives, log_chances, 0).sum(1) / positives.sum(1)).mean()
+    logits = products(features, proxies) / temperature
+
+    def loss(candidates: Bool[Array, "n slots"]) -> Array:
+        positives = candidates & (clusters == clusters[own, None])
+        wanted = jnp.where(positives, logits, 0).sum(1) / positives.sum(1)
+        return (jax.nn.logsumexp(jnp.where(candidates, logits, -FAR), axis=1) - wanted).mean()
+
+    return loss(clusters >= 0), loss(cameras == cameras[own, None])
 
 
 def refreshed(
-    memory: Float[Array, "slots d"],
-    features: Float[Array, "n d"],
-    slots: Int[Array, " n"],
-    momentum: float,
-    hard: bool = False,
+    proxies: Float[Array, "slots d"], features: Float[Array, "n d"], own: Int[Array, " n"], momentum: float
 ) -> Float[Array, "slots d"]:
-    """Keeps `momentum` of each slot that the batch holds, and takes the rest from the mean of its rows."""
-    same = slots[:, None] == slots
-    if hard:
-        fit = (features * memory[slots]).sum(-1)
-        new = features[jnp.where(same, fit, FAR).argmin(1)]
-    else:
-        new = products(same / same.sum(1, keepdims=True), features.T)
-    mixed = momentum * memory[slots] + (1 - momentum) * new
-    return memory.at[slots].set(mixed / jnp.maximum(jnp.linalg.norm(mixed, axis=-1, keepdims=True), 1e-12))
+    """Keeps `momentum` of each proxy that the batch holds, and takes the rest from the mean of its rows."""
+    same = own[:, None] == own
+    mixed = momentum * proxies[own] + (1 - momentum) * products(same / same.sum(1, keepdims=True), features.T)
+    return proxies.at[own].set(mixed / jnp.maximum(jnp.linalg.norm(mixed, axis=-1, keepdims=True), 1e-12))

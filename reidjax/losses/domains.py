@@ -17,7 +17,7 @@ def domain_loss(
     source_shares: Float[Array, " n"],
     mixing: float,
 ) -> Float[Array, ""]:
-    """Eq. 16: cross-entropy on the source (Eq. 13), the target (Eq. 14) and their mixtures (Eqs. 11, 12, 15)."""
+    """Eq. 16: cross-entropy on the source (Eq. 13), target (Eq. 14) and mixtures (Eqs. 11, 12, 15)."""
 
     def term(features: Array, sourceness: Array) -> Array:
         return optax.sigmoid_binary_cross_entropy(discriminator(features), sourceness).mean()

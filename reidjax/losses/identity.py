@@ -19,7 +19,7 @@ def cross_entropy(
 
 
 def triplet(features: Float[Array, "n d"], labels: Int[Array, " n"], margin: float | None = None) -> Array:
-    """Batch-hard triplet loss: soft on squared distances (ViTReID, Eq. 11), or a hinge with a `margin` (Eq. 10).
+    """Batch-hard triplet loss: soft on squared distances (ViTReID, Eq. 11), or a hinge (Eq. 10).
 
     A row with no other row of its label, or none of another, is not an anchor.
     """

@@ -1,1 +1,1 @@
-"""Ways to train. Each is a module with a `Config` class and a function `stages(config, encoder, source, target)`."""
+"""Ways to train. Each module has a `Config`, the data that it `NEEDS`, and a function `stages`."""

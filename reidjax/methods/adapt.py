@@ -1,27 +1,25 @@
-"""The default recipe: camera-aware clustering, contrast against per-camera proxies, and an EMA teacher."""
+"""The default recipe: camera-aware clustering, and contrast against each cluster's proxy in each camera."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
 from reidjax import parallel
 from reidjax.data.domains import Source, Target
 from reidjax.data.pipeline import BatchStream
 from reidjax.data.sampling import Seed
 from reidjax.inference.model import Model
-from reidjax.losses.contrast import contrast, refreshed
-from reidjax.losses.pairwise import products
+from reidjax.losses.contrast import proxy_losses, refreshed
 from reidjax.methods import health
 from reidjax.methods.encoder_stage import EncoderStage
 from reidjax.methods.supervised import SourceStage
 from reidjax.models.encoder import Encoder, unit_length
 from reidjax.retrieval.clustering import label_sums, pseudo_labels
 from reidjax.retrieval.inputs import unit
-from reidjax.settings import Count, InnerShare, Natural, Positive, Settings, Share, Weight
+from reidjax.settings import Count, InnerShare, Positive, Settings, Share, Weight
 from reidjax.training.config import RunSettings, Schedule
 from reidjax.training.optimiser import Metrics, State
 from reidjax.training.stage import Batch, Plan, Round, Stage
@@ -30,159 +28,105 @@ NEEDS = {"target": "the crops to adapt to"}
 
 
 class Clustering(Settings):
-    eps: InnerShare = 0.5
-    final_eps: InnerShare | None = None
+    eps: InnerShare = 0.55
+    tightening: Share = 0.2
+    """The share by which eps falls from the first round to the last."""
     k1: Count = 30
     k2: Count = 6
     min_samples: Count = 4
     cameras: bool = True
-    """Whether clustering uses the cameras, where the data has them."""
-    centre_only: bool = False
+    """Whether the target's cameras are used, where it has them."""
 
 
 class Contrast(Settings):
     temperature: Positive = 0.05
     momentum: Share = 0.2
-    clusters: Weight = 1.0
-    across: Weight = 1.0
-    within: Weight = 0.0
-    online: Weight = 0.0
-    online_cameras: Count = 3
-    hard: bool = False
-    by_proxy: bool = False
+    within_camera: Weight = 1.0
+    """The weight of the loss among the proxies of an image's own camera."""
 
 
 class Config(RunSettings):
     target: Schedule
     clustering: Clustering = Clustering()
     contrast: Contrast = Contrast()
-    teacher: Share = 0.5
-    """The teacher averages the student's weights over about this share of a round. 0 is the student itself."""
 
 
 class ContrastStage(EncoderStage):
+    """A proxy is the mean feature of one cluster in one camera. Without cameras this is cluster contrast."""
+
     name, outcome = "target", "adapted"
 
     def __init__(self, config: Config, encoder: Encoder, target: Target) -> None:
         super().__init__(config, config.target, encoder, len(target))
-        self.config, self.target = config, target
-        self.cameras = int(target.cameras.max()) + 1
-        clusters = max(1, len(target) // config.clustering.min_samples)
-        self.capacities = {"clusters": clusters, "proxies": min(len(target), clusters * self.cameras)}
+        self.clustering, self.contrast = config.clustering, config.contrast
+        self.target = (
+            target if config.clustering.cameras else replace(target, cameras=np.zeros_like(target.cameras))
+        )
+        # A slot costs time at every step, and a cluster has several images in most of its cameras.
+        self.capacity = len(target) // 2 + 1
 
     def first_state(self, model: Model) -> State:
-        nothing = np.full(len(self.target), -1, np.int32)
+        outliers = np.full(len(self.target), -1, np.int32)
         features = np.zeros((len(self.target), *self.encoder.feature_shape), np.float32)
-        return (
-            super().first_state(model)
-            | {"teacher": model.variables}
-            | self._memories(features, nothing, nothing)
-        )
-
-    def model(self, state: State) -> Model:
-        return Model(self.encoder, state["teacher"])
+        return super().first_state(model) | {"proxies": self._memory(features, outliers, outliers)}
 
     def begin_round(self, index: int, state: State, plan: Plan) -> Round:
-        teacher, cameras, settings = self.model(state), self.target.cameras, self.config.clustering
-        features = teacher.embed_together(self.target.pixels, before_neck=True)
-        teacher = teacher.calibrated(features)
-        features = unit(teacher.necked(features))
+        model, settings = self.model(state), self.clustering
+        features = model.embed_together(self.target.pixels, before_neck=True)
+        features = unit(model.calibrated(features).necked(features))
         labels = np.zeros(len(features), np.int32)
         if parallel.is_primary():
-            eps = settings.eps + ((settings.final_eps or settings.eps) - settings.eps) * index / max(
-                1, self.rounds - 1
+            eps = settings.eps * (1 - settings.tightening * index / self.rounds)
+            joined = features.reshape(len(features), -1)
+            labels[:] = pseudo_labels(
+                joined, self.target.cameras, eps, settings.k1, settings.k2, settings.min_samples
             )
-            flat = features.reshape(len(features), -1)
-            if settings.centre_only:
-                from reidjax.retrieval.clustering import without_camera_means
-
-                flat = without_camera_means(flat, cameras)
-            found = pseudo_labels(
-                flat,
-                cameras if settings.cameras and not settings.centre_only else None,
-                eps,
-                settings.k1,
-                settings.k2,
-                settings.min_samples,
-            )
-            labels = health.renumbered(found, self.capacities["clusters"])
         labels = parallel.from_primary(labels)
-        plan, signs = health.examine(labels, cameras, plan, "clustering.eps")
-        views = np.where(labels >= 0, labels.astype(np.int64) * self.cameras + cameras, -1)
-        proxies = health.renumbered(views, self.capacities["proxies"])
-        state = state | {"teacher": teacher.variables} | self._memories(features, labels, proxies)
-        return Round(state, plan | {"proxies": proxies}, signs)
+        plan, signs = health.examine(labels, self.target.cameras, plan)
+        views = np.where(labels >= 0, labels * (self.target.cameras.max() + 1) + self.target.cameras, -1)
+        proxies = health.renumbered(views, self.capacity)
+        return Round(
+            state | {"proxies": self._memory(features, labels, proxies)}, plan | {"proxies": proxies}, signs
+        )
 
-    def _memories(self, features: np.ndarray, labels: np.ndarray, proxies: np.ndarray) -> State:
-        """Each cluster's and each proxy's mean feature, cluster and camera. Unused slots have cluster -1."""
-        memories = {}
-        for name, slots in (("clusters", labels), ("proxies", proxies)):
-            means = np.zeros((self.capacities[name], *features.shape[1:]), np.float32)
-            means[: slots.max() + 1] = label_sums(features.reshape(len(features), -1), slots).reshape(
-                -1, *features.shape[1:]
-            )
-            owners = np.full((2, len(means)), -1, np.int32)
-            used = slots >= 0
-            owners[:, slots[used]] = labels[used], self.target.cameras[used]
-            memories[name] = {
-                "features": unit(means).swapaxes(0, 1),
-                "cluster": owners[0],
-                "camera": owners[1],
-            }
-        return memories
+    def _memory(
+        self,
+        features: Float[np.ndarray, "n branches d"],
+        labels: Int[np.ndarray, " n"],
+        proxies: Int[np.ndarray, " n"],
+    ) -> State:
+        """Each proxy's features, cluster and camera. Unused slots have cluster and camera -1."""
+        means, used = np.zeros((self.capacity, *features.shape[1:]), np.float32), proxies >= 0
+        sums = label_sums(features.reshape(len(features), -1), proxies)
+        means[: len(sums)] = unit(sums.reshape(len(sums), *features.shape[1:]))
+        owners = np.full((2, self.capacity), -1, np.int32)
+        owners[:, proxies[used]] = labels[used], self.target.cameras[used]
+        return {"features": means.swapaxes(0, 1), "clusters": owners[0], "cameras": owners[1]}
 
     def streams(self, plan: Plan, seed: Seed) -> Mapping[str, BatchStream]:
-        by = plan["proxies"] if self.config.contrast.by_proxy else plan["labels"]
-        return {
-            "target": self.identity_stream(
-                self.target, by, seed, clusters=plan["labels"], proxies=plan["proxies"]
-            )
-        }
+        labels = np.where(plan["proxies"] >= 0, plan["labels"], -1)
+        return {"target": self.identity_stream(self.target, labels, seed, proxies=plan["proxies"])}
 
     def step(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        settings = self.config.contrast
-        slots = {name: parallel.gather(batch["target"][name]) for name in ("clusters", "proxies")}
-        proxies = state["proxies"]
-        used = proxies["cluster"] >= 0
+        settings, memory, own = self.contrast, state["proxies"], parallel.gather(batch["target"]["proxies"])
 
-        def branch(features: Array, memories: State) -> tuple[Metrics, State]:
-            logits = {name: products(features, memories[name]) / settings.temperature for name in slots}
-            mine = {name: state[name]["cluster"] == slots["clusters"][:, None] for name in slots}
-            losses = {}
-            if settings.clusters:
-                losses["clusters"] = settings.clusters * contrast(
-                    logits["clusters"], mine["clusters"], state["clusters"]["cluster"] >= 0
-                )
-            if settings.across:
-                losses["across"] = settings.across * contrast(logits["proxies"], mine["proxies"], used)
-            if settings.within:
-                own = proxies["camera"] == proxies["camera"][slots["proxies"], None]
-                losses["within"] = settings.within * contrast(logits["proxies"], mine["proxies"] & own, own)
-            if settings.online:
-                guide = jax.lax.stop_gradient(0.15 * features + 0.85 * memories["proxies"][slots["proxies"]])
-                near = jnp.where(used, products(guide, memories["proxies"]), -9)
-                best = jax.ops.segment_max(near.T, jnp.maximum(proxies["camera"], 0), self.cameras).T
-                least = jax.lax.top_k(best, min(settings.online_cameras, self.cameras))[0][:, -1:]
-                chosen = used & (near >= best[:, proxies["camera"]]) & (near >= least)
-                losses["online"] = settings.online * contrast(logits["proxies"], chosen, used)
-            return losses, {
-                name: refreshed(memories[name], features, slots[name], settings.momentum, settings.hard)
-                for name in slots
-            }
+        def branch(features: Array, proxies: Array) -> tuple[Array, Array, Array]:
+            losses = proxy_losses(
+                features, own, proxies, memory["clusters"], memory["cameras"], settings.temperature
+            )
+            return *losses, refreshed(proxies, features, own, settings.momentum)
 
         def objective(params: State) -> tuple[Metrics, State]:
             [features] = self.features(params["encoder"], key, batch["target"]["images"])
-            necked, changes = self.neck(params["encoder"], state, features)
-            losses, memories = jax.vmap(branch, (1, 0))(
-                unit_length(necked), {name: state[name]["features"] for name in slots}
-            )
-            changes |= {name: state[name] | {"features": memories[name]} for name in slots}
-            return jax.tree.map(jnp.mean, losses), changes
+            necked, statistics = self.neck(params["encoder"], state, features)
+            across, within, moved = jax.vmap(branch, (1, 0))(unit_length(necked), memory["features"])
+            losses = {
+                "across_cameras_loss": across.mean(),
+                "within_camera_loss": settings.within_camera * within.mean(),
+            }
+            return losses, statistics | {"proxies": memory | {"features": moved}}
 
-        state, metrics = self.optimiser.descend(state, objective)
-        share = 1 / max(1, self.config.teacher * self.steps)
-        teacher = optax.incremental_update(super().model(state).variables, state["teacher"], share)
-        return state | {"teacher": teacher}, metrics
+        return self.optimiser.descend(state, objective)
 
 
 def stages(config: Config, encoder: Encoder, source: Source | None, target: Target) -> list[Stage]:

@@ -38,7 +38,6 @@ class Alignment(Settings):
     rotation: Weight = 0.1
     mmd: Weight = 0.0
     """DAN's term, to use in place of the discriminator."""
-    after_neck: bool = True
 
 
 class Config(RunSettings):
@@ -95,10 +94,11 @@ class AdversarialStage(SourceStage):
         def objective(params: State) -> tuple[Metrics, State]:
             source, target = self.features(params["encoder"], feature_key, *images)
             losses, changes = self.identity_losses(self.source_head, params, state, source, batch)
-            target_necked, target_statistics = self.neck(params["encoder"], state, target)
-            if self.alignment.after_neck:
-                frozen = jax.lax.stop_gradient(params["encoder"])
-                source, target = (self.neck(frozen, state, each)[0] for each in (source, target))
+            # The necks' scales stay out of the contest, or they could win it by shrinking to nothing.
+            necks = jax.lax.stop_gradient(params["encoder"])
+            (source, _), (target, target_statistics) = (
+                self.neck(necks, state, each) for each in (source, target)
+            )
             progress = state["step"] / (self.rounds * self.steps)
             losses |= alignment_losses(
                 self.alignment,

@@ -54,7 +54,7 @@ class EncoderStage:
         ]
         augment_keys, noise_keys = jnp.unstack(jax.vmap(jax.random.split)(jnp.concatenate(keys)), axis=1)
         views = augment(jnp.concatenate(images), augment_keys, self._run.augment)
-        noise = Noise(noise_keys, self._run.model.drop_path, self._run.model.drop_patches)
+        noise = Noise(noise_keys, self._run.model.drop_path)
         features: Any = self.encoder.apply({"params": params}, views, noise, method="features")
         return parallel.gather(jnp.split(features, np.cumsum([len(each) for each in images])[:-1]))
 

@@ -11,17 +11,17 @@ LEAST_SHARE_OF_PEAK = 0.2
 
 
 def examine(
-    labels: Int[np.ndarray, " n"], cameras: Int[np.ndarray, " n"], before: Plan, setting: str
+    labels: Int[np.ndarray, " n"], cameras: Int[np.ndarray, " n"], before: Plan
 ) -> tuple[Plan, dict[str, float]]:
     """The plan's entries and the signs for a round's pseudo-labels. Counts are integers, and shares floats.
 
-    Raises `Collapse` where nothing can be learnt, naming the `setting` that makes clusters looser.
+    Raises `Collapse` where nothing can be learnt.
     """
     clustered = labels >= 0
     clusters, images = len(np.unique(labels[clustered])), int(clustered.sum())
     peak_clusters, peak_images = peaks = np.maximum(before.get("peaks", 0), [clusters, images])
-    looser = f"Raise --config.{setting}, or give more images of each person."
-    tighter = f"Lower --config.{setting} or --config.target.rate."
+    looser = "Raise --config.clustering.eps, or give more images of each person."
+    tighter = "Lower --config.clustering.eps or --config.target.rate."
     if clusters == 0:
         raise Collapse(
             f"Clustering found no cluster: all {len(labels):,} target images are outliers. {looser}"

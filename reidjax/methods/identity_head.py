@@ -40,7 +40,7 @@ class IdentityHead:
         features: Float[np.ndarray, "n branches d"],
         labels: Int[np.ndarray, "n branches"],
     ) -> State:
-        """Starts the classifier and the centres from each class's mean of `features`, taken before the neck."""
+        """Starts the classifier and the centres from the class means of `features`, before the neck."""
         _, branches, width = features.shape
         centres, counts = (
             np.zeros((branches, self.capacity, width), np.float32),
@@ -62,10 +62,10 @@ class IdentityHead:
         def branch(
             features: Array, necked: Array, labels: Array, classifier: Array, own: State
         ) -> tuple[Metrics, Array]:
-            compared = unit_length(features) if settings.normalise else features
+            compared = unit_length(features) if settings.normalise and settings.margin is None else features
             losses = {
                 "identity": identity.cross_entropy(products(necked, classifier), labels, own["in_use"]),
-                "triplet": settings.triplet * identity.triplet(compared, labels, settings.margin),
+                "triplet": identity.triplet(compared, labels, settings.margin),
                 "centre": settings.centre * identity.centre_loss(features, labels, own["centres"]),
             }
             return losses, identity.moved_centres(features, labels, own["centres"], settings.centre_rate)

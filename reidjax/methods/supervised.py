@@ -66,7 +66,7 @@ class SourceStage(EncoderStage):
     def identity_losses(
         self, head: IdentityHead, params: State, state: State, features: Array, batch: Batch
     ) -> tuple[Metrics, State]:
-        """`head`'s losses on the stream of its name, and the changes to its centres and the necks' statistics."""
+        """`head`'s losses on the stream of its name, and the changes to its centres and the necks."""
         necked, statistics = self.neck(params["encoder"], state, features)
         losses, centres = head.losses(
             params, state, features, necked, parallel.gather(batch[head.name]["labels"])

@@ -78,7 +78,7 @@ class GroupingStage(SourceStage):
         labels = np.where((labels >= 0).all(axis=1, keepdims=True), labels, -1)
         labels = np.stack([health.renumbered(own, self.target_head.capacity) for own in labels.T], axis=1)
         leading = np.where((labels >= 0).all(axis=1), labels[:, 0], -1)
-        plan, signs = health.examine(leading, self.target.cameras, plan, "clustering.eps")
+        plan, signs = health.examine(leading, self.target.cameras, plan)
         state = self.target_head.restarted(state, model, target, labels)
         return Round(state, plan | {"branch_labels": labels, "eps": radii}, signs)
 

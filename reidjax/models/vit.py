@@ -33,11 +33,10 @@ class Window(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """What training leaves out, drawn from one key per image."""
+    """Stochastic depth: one key for each image, and the chance that the last block's residuals drop out."""
 
     keys: Key[Array, " n"]
     drop_path: float
-    drop_patches: float = 0.0
 
 
 class Tokens(NamedTuple):
@@ -108,12 +107,6 @@ class ViT(nn.Module):
         sequences, lengths = [], []
         for window in windows:
             tokens = jax.lax.collapse(patches[:, window.rows, window.columns], 1, 3)
-            if noise is not None and noise.drop_patches:
-                left_in = round(tokens.shape[1] * (1 - noise.drop_patches))
-                order = jax.vmap(
-                    lambda key, n=tokens.shape[1]: jax.random.permutation(jax.random.fold_in(key, 1), n)
-                )(noise.keys)
-                tokens = jnp.take_along_axis(tokens, order[:, :left_in, None], axis=1)
             length = 1 + tokens.shape[1]
             padding = padded_length(length, shape.width // shape.heads, self.arithmetic) - length
             tokens = jnp.hstack([jnp.broadcast_to(summary, (count, 1, shape.width)), tokens])
@@ -129,7 +122,7 @@ class ViT(nn.Module):
 
 
 def _kept_paths(noise: Noise | None, depth: int) -> Sequence[Float[Array, "n 2"] | None]:
-    """Stochastic depth: each block's factors for its two residuals. The rate grows with the depth."""
+    """Each block's factors for its two residuals. The rate grows with the depth."""
     if noise is None or not noise.drop_path:
         return [None] * depth
     chances = 1 - np.linspace(0, noise.drop_path, depth, dtype=np.float32)[:, None]

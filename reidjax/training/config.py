@@ -22,9 +22,9 @@ class ModelSettings(Settings):
     branches: Branches = ("body",)
     pooling: Pooling = "mean"
     head_width: Share = 1.0
-    drop_path: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.1
-    drop_patches: Share = 0.0
+    drop_path: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
     depth: Count | None = None
+    """How many of the weights' first blocks are kept. None keeps all."""
 
 
 class Schedule(Settings):
@@ -37,14 +37,12 @@ class Schedule(Settings):
     """The most passes over the images in a round."""
     people: Annotated[int, pydantic.Field(ge=2)] = 16
     images: Count = 4
-    optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
+    optimiser: Literal["adamw", "sgd"] = "adamw"
     rate: Weight
     decay: Weight = 0.05
     warmup: Share = 0.05
-    clip: Positive | None = None
     layer_decay: Share = 1.0
-    stem_rate: Weight = 1.0
-    final_rate: Share = 0.0
+    """Each block of the ViT learns at this share of the rate of the block above it."""
 
     @pydantic.model_validator(mode="after")
     def _rounds_end(self) -> Self:
@@ -68,11 +66,10 @@ class Schedule(Settings):
 class IdentityLoss(Settings):
     """ViTReID's STC loss (Eq. 13)."""
 
-    triplet: Weight = 1.0
     margin: Weight | None = None
     """None is the soft margin of Eq. 11. A number is the hinge of Eq. 10."""
-    normalise: bool = False
-    """Whether the triplet loss sees unit vectors."""
+    normalise: bool = True
+    """Whether Eq. 11 sees unit vectors. Eq. 10 never does."""
     centre: Weight = 5e-4
     centre_rate: Share = 0.5
 

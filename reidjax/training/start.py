@@ -27,9 +27,10 @@ def starting_model(settings: RunSettings) -> Model:
         normalisation = {"mean": mean, "std": std}
     elif backbone.width % backbone.heads:
         raise UserError("The setting 'model.scratch.width' must be a multiple of 'model.scratch.heads'.")
-    if wanted.depth and vit:
+    if wanted.depth and wanted.depth < backbone.depth:
+        dropped = {f"block{index}" for index in range(wanted.depth, backbone.depth)}
+        vit = vit and {name: part for name, part in vit.items() if name not in dropped}
         backbone = backbone.model_copy(update={"depth": wanted.depth})
-        vit = {k: v for k, v in vit.items() if "block" not in k or int(k[5:]) < wanted.depth}
 
     height, width = (
         max(1, round(side / backbone.patch)) * backbone.patch for side in (wanted.height, wanted.width)
