@@ -50,9 +50,9 @@ def _cpu_product_backward(dtype: str, kept: tuple[Array, Array], gradient: Array
         return _dot(jnp.pad(left.T, ((0, 1), (0, 0))), right)[:-1]
 
     narrow_input = x.shape[1] <= gradient.shape[1]
-    return _dot(gradient, kernel.T), transposed_dot(x, gradient) if narrow_input else transposed_dot(
-        gradient, x
-    ).T
+    return jnp.einsum("no,io->ni", gradient, kernel, preferred_element_type=jnp.float32), transposed_dot(
+        x, gradient
+    ) if narrow_input else transposed_dot(gradient, x).T
 
 
 _cpu_product.defvjp(_cpu_product_forward, _cpu_product_backward)
