@@ -11,7 +11,7 @@ from reidjax.configs.common import RATES, starting_point
 def get_config(size: str) -> ConfigDict:
     config = starting_point("adapt", size)
     length = {
-        "tiny": {"rounds": 20, "steps": 160, "layer_decay": 0.8},
+        "tiny": {"rounds": 10, "steps": 160, "layer_decay": 0.8},
         "small": {"rounds": 30, "steps": 100, "layer_decay": 0.85, "people": 32},
         "base": {"rounds": 24, "steps": 100, "layer_decay": 0.85, "people": 32},
     }
