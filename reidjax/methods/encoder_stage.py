@@ -27,7 +27,10 @@ class EncoderStage:
     def __init__(self, config: RunSettings, schedule: Schedule, encoder: Encoder, images: int) -> None:
         self.encoder, self.schedule = encoder, schedule
         self.rounds, self.steps = schedule.rounds, schedule.round_steps(images)
-        self.optimiser = Optimiser(schedule, max(1, self.rounds * self.steps))
+        rate = schedule.rate * images / max(images, schedule.full_rate_images)
+        self.optimiser = Optimiser(
+            schedule.model_copy(update={"rate": rate}), max(1, self.rounds * self.steps)
+        )
         self._run = config
 
     def first_state(self, model: Model) -> State:

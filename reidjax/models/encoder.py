@@ -1,6 +1,5 @@
 """The ReID network: a ViT, branches pooled from it, and a linear layer and a BNNeck for each."""
 
-import math
 import re
 from typing import Annotated, Literal
 
@@ -30,6 +29,8 @@ class Architecture(Settings):
     branches: Branches = ("body",)
     pooling: Pooling = "mean"
     head_width: Share = 1.0
+    head_weight: Positive = 1.0
+    """What the head counts for in a similarity, where each other branch counts for one."""
 
 
 class Preprocessing(Settings):
@@ -76,7 +77,11 @@ class Encoder(nn.Module):
     def __call__(self, images: Array) -> Float[Array, "n features"]:
         """The embedding: every branch normalised, then all concatenated to unit length (ViTReID, Eq. 1)."""
         necked = unit_length(self.neck(self.features(images), train=False))
-        return jax.lax.collapse(necked, 1) / math.sqrt(necked.shape[1])
+        settings = self.architecture
+        weights = np.array(
+            [settings.head_weight if name == "head" else 1 for name in settings.branches], np.float32
+        )
+        return jax.lax.collapse(necked * np.sqrt(weights / weights.sum())[:, None], 1)
 
     def features(self, images: Array, noise: Noise | None = None) -> Float[Array, "n branches d"]:
         """Each branch's vector before its neck."""

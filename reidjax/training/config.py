@@ -22,6 +22,7 @@ class ModelSettings(Settings):
     branches: Branches = ("body",)
     pooling: Pooling = "mean"
     head_width: Share = 1.0
+    head_weight: Positive = 1.0
     drop_path: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
     depth: Count | None = None
     """How many of the weights' first blocks are kept. None keeps all."""
@@ -39,6 +40,8 @@ class Schedule(Settings):
     images: Count = 4
     optimiser: Literal["adamw", "sgd"] = "adamw"
     rate: Weight
+    full_rate_images: Natural = 0
+    """A smaller set lowers the rate in proportion, so that its few people do not crowd out all others."""
     decay: Weight = 0.05
     warmup: Share = 0.05
     layer_decay: Share = 1.0

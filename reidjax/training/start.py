@@ -36,9 +36,7 @@ def starting_model(settings: RunSettings) -> Model:
         max(1, round(side / backbone.patch)) * backbone.patch for side in (wanted.height, wanted.width)
     )
     encoder = Encoder(
-        Architecture(
-            backbone=backbone, branches=wanted.branches, pooling=wanted.pooling, head_width=wanted.head_width
-        ),
+        Architecture(backbone=backbone, **wanted.model_dump(include=set(Architecture.model_fields))),
         Preprocessing(height=height, width=width, **normalisation),
         arithmetic(settings.precision, settings.recompute),
     )
