@@ -1,17 +1,15 @@
 """mAP, CMC and mINP, from the ranks of the true matches alone."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from reidjax.errors import UserError
-from reidjax.retrieval.inputs import checked_features, checked_labels, distinct_rows
-from reidjax.retrieval.neighbours import similarity_blocks
-from reidjax.retrieval.reranking import reranker
-from reidjax.threads import threaded
+from reidjax.retrieval.inputs import checked_features, checked_labels
+from reidjax.retrieval.ranking import Ranking
 
 ApFormula = Literal["hits", "trapezoid"]
 
@@ -106,11 +104,17 @@ def evaluate_retrieval(
         labels.append(checked_labels(query_cameras, "query_cameras", len(queries), "query"))
         labels.append(checked_labels(gallery_cameras, "gallery_cameras", len(keys), "gallery"))
 
-    measures = _measure_queries(queries, keys, Protocol(*labels), rerank, ap_formula)
-    if not measures:
+    protocol = Protocol(*labels)
+    if not protocol.matched_queries():
         where = "" if query_cameras is None else " in another camera"
         raise UserError(f"No person of `query_ids` is in `gallery_ids`{where}, so there is nothing to score.")
-    precisions, first_ranks, penalties = np.array(measures).T
+    return score_ranking(Ranking(queries, keys, rerank), protocol, ap_formula)
+
+
+def score_ranking(ranking: Ranking, protocol: Protocol, ap_formula: ApFormula) -> Scores:
+    """The scores of a ranking in which at least one query has a match."""
+    measured = ranking.map(lambda query, distances: measure(distances, *protocol.judge(query), ap_formula))
+    precisions, first_ranks, penalties = np.array([each for each in measured if each]).T
     cmc = tuple(100 * float(np.mean(first_ranks <= rank)) for rank in range(1, 51))
     return Scores(
         map=100 * float(precisions.mean()),
@@ -119,48 +123,34 @@ def evaluate_retrieval(
         rank10=cmc[9],
         minp=100 * float(penalties.mean()),
         ap_formula=ap_formula,
-        reranked=bool(rerank),
-        queries=len(measures),
-        skipped_queries=len(queries) - len(measures),
+        reranked=ranking.reranked,
+        queries=len(precisions),
+        skipped_queries=len(measured) - len(precisions),
         cmc=cmc,
     )
 
 
-def _measure_queries(
-    queries: np.ndarray, gallery: np.ndarray, protocol: Protocol, rerank: bool, ap_formula: ApFormula
-) -> list[tuple[float, float, float]]:
-    """AP, the first match's rank and the inverse negative penalty of each query that has a match."""
-    to_distances = reranker(queries, gallery) if rerank else lambda run, similarities: -similarities
-    # Copies share one product, so that rounding cannot break their tie.
-    firsts, which = distinct_rows(gallery)
-    has_copies = len(firsts) < len(gallery)
+class Measures(NamedTuple):
+    """One query's average precision, the rank of its first match, and its inverse negative penalty."""
 
-    def measure(block: tuple[slice, np.ndarray]) -> list[tuple[float, float, float]]:
-        run, similarities = block
-        distances = to_distances(run, similarities.take(which, axis=1) if has_copies else similarities)
-        judged = (protocol.judge(query) for query in range(run.start, run.stop))
-        return [
-            _measures(_match_ranks(row, matches, ignored), ap_formula)
-            for row, (matches, ignored) in zip(distances, judged, strict=True)
-            if len(matches)
-        ]
-
-    blocks = similarity_blocks(queries, gallery[firsts] if has_copies else gallery)
-    return [measures for block in threaded(measure, blocks) for measures in block]
+    ap: float
+    first_rank: int
+    inp: float
 
 
-def _match_ranks(distances: Float[np.ndarray, " g"], matches: np.ndarray, ignored: np.ndarray) -> np.ndarray:
-    """The matches' ranks from 1, in order. Overwrites `distances`."""
+def measure(
+    distances: Float[np.ndarray, " g"], matches: np.ndarray, ignored: np.ndarray, ap_formula: ApFormula
+) -> Measures | None:
+    """None for a query without a match. Overwrites `distances`."""
+    if not len(matches):
+        return None
     found = np.sort(distances[matches])
     distances[matches] = distances[ignored] = np.inf
     ahead = np.sort(distances[distances <= found[-1]])
-    return ahead.searchsorted(found, side="right") + np.arange(1, len(found) + 1)
-
-
-def _measures(ranks: Int[np.ndarray, " matches"], ap_formula: ApFormula) -> tuple[float, float, float]:
-    hits = np.arange(1, len(ranks) + 1)
+    hits = np.arange(1, len(found) + 1)
+    ranks = ahead.searchsorted(found, side="right") + hits
     precisions = hits / ranks
     if ap_formula == "trapezoid":
         before = np.where(ranks == 1, 1, (hits - 1) / np.maximum(ranks - 1, 1))
         precisions = (precisions + before) / 2
-    return precisions.sum() / len(ranks), ranks[0], len(ranks) / ranks[-1]
+    return Measures(precisions.sum() / len(ranks), ranks[0], len(ranks) / ranks[-1])

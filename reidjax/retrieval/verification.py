@@ -49,7 +49,7 @@ def trial_pairs(protocol: Protocol) -> tuple[TrialPairs, TrialPairs] | None:
         pool_people, pool_cameras = protocol.gallery_people[pool], protocol.gallery_cameras[pool]
         rows = []
         for query in np.flatnonzero(np.isin(protocol.query_people, people)):
-            matches, _ = protocol.judge(query)
+            matches, _ = protocol.judge(int(query))
             others = pool[
                 (pool_people != protocol.query_people[query])
                 & (pool_cameras != protocol.query_cameras[query])
@@ -85,3 +85,10 @@ def verify(
         threshold=float(threshold),
         pairs=len(said),
     )
+
+
+def roc_points(
+    query: Float[np.ndarray, "q d"], gallery: Float[np.ndarray, "g d"], pairs: TrialPairs
+) -> Float[np.ndarray, "2 points"]:
+    """The percentages of false and of true pairs that are accepted, as the threshold falls."""
+    return 100 * np.array(metrics.roc_curve(pairs.same, pairs.similarities(query, gallery))[:2])
