@@ -1,0 +1,64 @@
+"""Fills a template and writes the page. Jinja escapes every value, so a user's names stay text."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from reidjax import files, progress
+from reidjax.data.images import ImageLike, decode
+from reidjax.errors import UserError
+
+THUMBNAIL = (128, 64)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A crop with its caption. `right` says whether it shows the query's person, where that is known."""
+
+    picture: str | None
+    name: str
+    caption: Sequence[str]
+    rank: int | None = None
+    right: bool | None = None
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A query's frames, and its matches."""
+
+    heading: str
+    frames: Sequence[Tile]
+    matches: Sequence[Tile]
+
+
+def thumbnail(image: ImageLike) -> str:
+    """A JPEG of the pixels alone, so that none of a file's metadata travels with the page."""
+    content = io.BytesIO()
+    Image.fromarray(np.asarray(decode(image, THUMBNAIL))).save(content, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+
+
+def check_name(path: str | None) -> None:
+    """Keeps a slip in `--report` from overwriting an image, a manifest or stored embeddings."""
+    if path is not None and not path.lower().endswith((".html", ".htm")):
+        raise UserError(f"--report must end in .html, unlike {path}.")
+
+
+def write_page(path: files.PathLike, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("reidjax.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["thousands"] = "{:,}".format
+    # A file's name need not be valid UTF-8.
+    files.write_bytes(path, environment.get_template(template).render(values).encode(errors="replace"))
+    progress.say(f"The report is in {path}")
