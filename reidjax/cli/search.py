@@ -1,0 +1,116 @@
+"""Find the images of a gallery that look most like each query."""
+
+import argparse
+import json
+import os
+from collections import Counter
+from typing import Any
+
+from reidjax.cli.options import add_model
+from reidjax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "--gallery",
+        metavar="IMAGES_OR_NPZ",
+        required=True,
+        help="a folder of images, or the .npz file that `reidjax embed` wrote with this model",
+    )
+    parser.add_argument(
+        "--query",
+        metavar="IMAGE",
+        nargs="+",
+        action="append",
+        required=True,
+        help="images, or folders of them. Each image is a query of its own",
+    )
+    parser.add_argument("--fuse", action="store_true", help="pool the images of each --query into one query")
+    parser.add_argument("--top", metavar="K", type=int, default=10, help="matches per query (default: 10)")
+    parser.add_argument("--rerank", action="store_true", help="apply k-reciprocal re-ranking")
+    parser.add_argument("--json", action="store_true", help="print the matches as JSON")
+    parser.add_argument("--report", metavar="FILE.html", help="also write a page that shows the matches")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import numpy as np
+
+    from reidjax.inference.embeddings import Embeddings, model_identity, read_embeddings
+    from reidjax.inference.model import load
+    from reidjax.inference.search import search
+    from reidjax.report.page import check_name
+    from reidjax.report.search import search_report
+    from reidjax.retrieval.fusion import fuse_frames
+
+    if arguments.top < 1:
+        raise UserError(f"--top must be at least 1, not {arguments.top}.")
+    check_name(arguments.report)
+    groups = [[path for name in names for path in _images(name)] for names in arguments.query]
+    images = [path for group in groups for path in group]
+    queries = groups if arguments.fuse else [[path] for path in images]
+
+    model = load(arguments.model, arguments.precision)
+    features = model.embed(images)
+    if arguments.fuse:
+        frames = np.split(features, np.cumsum([len(group) for group in groups])[:-1])
+        features = np.stack([fuse_frames(each) for each in frames])
+    if arguments.gallery.lower().endswith(".npz"):
+        gallery = read_embeddings(arguments.gallery, model_identity(arguments.model), features.shape[1])
+    else:
+        paths = _images(arguments.gallery)
+        gallery = Embeddings(paths, model.embed(paths))
+
+    found = search(features, gallery.features, arguments.top, arguments.rerank)
+    results = [
+        {
+            "query": query,
+            "matches": [
+                {
+                    "rank": rank,
+                    "path": gallery.paths[row],
+                    "score": float(score),
+                    "cosine": float(cosine),
+                }
+                for rank, (row, score, cosine) in enumerate(zip(*matches, strict=True), 1)
+            ],
+        }
+        for query, matches in zip(queries, found, strict=True)
+    ]
+    answer = {
+        "model": arguments.model,
+        "gallery": arguments.gallery,
+        "gallery_images": len(gallery.paths),
+        "reranked": arguments.rerank,
+        "results": results,
+    }
+    print(json.dumps(answer, indent=2) if arguments.json else "\n\n".join(map(_text, results)))
+    if arguments.report:
+        search_report(arguments.report, answer)
+
+
+def _images(name: str) -> list[str]:
+    from reidjax import progress
+    from reidjax.data.layouts import image_files
+
+    if not os.path.exists(name):
+        raise UserError(f"{name} does not exist. Name an image or a folder of images.")
+    passed_over: Counter[str] = Counter()
+    paths = [name] if os.path.isfile(name) else image_files(name, passed_over)
+    for reason, count in passed_over.items():
+        progress.say(f"passed over {count:,} files: {reason}")
+    return paths
+
+
+def _text(result: dict[str, Any]) -> str:
+    first, *others = result["query"]
+    heading = f"query {_printable(first)}" + (f" and {len(others):,} more" if others else "")
+    rows = (
+        f"{each['rank']:>4}  {each['score']:6.3f}  {_printable(each['path'])}" for each in result["matches"]
+    )
+    return "\n".join([heading, "rank   score  path", *rows])
+
+
+def _printable(path: str) -> str:
+    """A line break or an escape code in a name must not reach the terminal."""
+    return path if path.isprintable() else repr(str(path))
