@@ -17,10 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import numpy as np
-
     from reidjax import files, progress
     from reidjax.data.layouts import image_files
+    from reidjax.inference.embeddings import Embeddings, model_identity, write_embeddings
     from reidjax.inference.model import load
 
     if not arguments.out.lower().endswith(".npz"):
@@ -34,5 +33,5 @@ def run(arguments: argparse.Namespace) -> None:
     model = load(arguments.model, arguments.precision)
     with files.writing(arguments.out) as file:
         features = model.embed(paths)
-        np.savez(file, paths=np.array(paths), features=features)
+        write_embeddings(file, Embeddings(paths, features), model_identity(arguments.model))
     print(f"{arguments.out}: {len(paths):,} images, {features.shape[1]} dimensions")
