@@ -11,6 +11,7 @@ from reidjax.data.layouts import read_dataset
 from reidjax.errors import UserError
 from reidjax.files import PathLike
 from reidjax.inference.evaluation import Evaluation
+from reidjax.report.run import run_report
 from reidjax.settings import build
 from reidjax.training.config import RunSettings, Schedule
 from reidjax.training.interrupts import stop_requests
@@ -82,5 +83,5 @@ def train(
         "target": unlabelled and unlabelled.fingerprint,
     }
     baseline = None if labelled and config.source.rounds else "starting model"
-    with folder.claimed(fingerprints), stop_requests() as stop:
+    with folder.claimed(fingerprints), stop_requests() as stop, run_report(folder, evaluation):
         return Loop(config, folder, evaluation, stop).run(stages, model, baseline)

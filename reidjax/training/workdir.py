@@ -18,7 +18,7 @@ class Workdir:
         """Refuses a folder that holds another run, or another program's files under our names."""
         self.path = epath.Path(path)
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
-        self.metrics = self.path / "metrics.json"
+        self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
         self._config, self._data = self.path / "config.json", self.path / "data.json"
         self._settings = settings.model_dump(mode="json")
         if self.path.exists() and not self.path.is_dir():
@@ -27,7 +27,8 @@ class Workdir:
             self._refuse_changes(self._config, self._settings, "another config")
         elif not self._data.exists():
             for taken in filter(
-                lambda each: each.exists(), (self._config, self.metrics, self.model, self.checkpoints)
+                lambda each: each.exists(),
+                (self._config, self.metrics, self.report, self.model, self.checkpoints),
             ):
                 raise UserError(
                     f"{taken} is not from a reidjax run, and would be overwritten. Choose another --workdir."
