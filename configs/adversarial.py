@@ -10,5 +10,5 @@ from reidjax.configs.common import RATES, starting_point
 
 def get_config(size: str) -> ConfigDict:
     config = starting_point("adversarial", size)
-    config.target = {"rounds": 6, "steps": 100, "passes": 4, "rate": RATES[size] / 2}
+    config.target = {"rounds": 3, "steps": 100, "passes": 4, "rate": RATES[size] / 2}
     return config

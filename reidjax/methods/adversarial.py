@@ -31,7 +31,7 @@ NEEDS = {"source": "a data set with person labels", "target": "the crops to adap
 class Alignment(Settings):
     """The weights of Eq. 20. A term whose weight is 0 is not computed."""
 
-    reversal: Weight = 0.1
+    reversal: Weight = 0.03
     """The strength that gradient reversal rises to."""
     mixing: Weight = 1.0
     """The weight α of mixed features in the discriminator's loss."""
