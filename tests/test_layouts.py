@@ -37,7 +37,7 @@ def test_market_inside_the_folder_that_it_unpacks_to(tmp_path):
     assert labels(dataset.train) == [(2, 1), (7, 12)]
     assert labels(dataset.query) == [(1, 1)]
     assert labels(dataset.gallery) == [(0, 1), (1, 2)]
-    assert sorted(dataset.passed_over.values()) == [1, 2]
+    assert sorted(dataset.passed_over.values()) == [1, 1, 1]
 
 
 def test_inspect_counts_each_split(tmp_path, command):
@@ -87,7 +87,9 @@ def test_cuhk03_np_keeps_camera_pairs_apart(tmp_path):
 
 
 def test_a_plain_folder_has_no_labels(tmp_path):
-    train = read_dataset(touch(tmp_path, "a.png", "monday/b.WEBP", "0001_c1.jpg", "notes.txt")).train
+    train = read_dataset(
+        touch(tmp_path, "a.png", "monday/b.WEBP", "0001_c1.jpg", "notes.txt"), "ignore"
+    ).train
     assert (len(train), train.people, train.cameras) == (3, None, None)
 
 

@@ -1,7 +1,6 @@
-"""Write the features of a folder of images to an .npz file."""
+"""Write the features of images to an .npz file."""
 
 import argparse
-import os
 from collections import Counter
 
 from reidjax.cli.options import add_model
@@ -11,7 +10,7 @@ from reidjax.errors import UserError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument(
-        "images", metavar="IMAGES", help="an image, or a folder that is searched to any depth"
+        "images", metavar="IMAGES", help="an image, a manifest, or a folder that is searched to any depth"
     )
     parser.add_argument("--out", metavar="FILE.npz", required=True, help="gets the arrays paths and features")
 
@@ -21,16 +20,15 @@ def run(arguments: argparse.Namespace) -> None:
 
     from reidjax import files, progress
     from reidjax.data.layouts import image_files
+    from reidjax.data.records import passed_over_lines
     from reidjax.inference.model import load
 
     if not arguments.out.lower().endswith(".npz"):
         raise UserError(f"--out must end in .npz, unlike {arguments.out}.")
     passed_over: Counter[str] = Counter()
-    paths = (
-        [arguments.images] if os.path.isfile(arguments.images) else image_files(arguments.images, passed_over)
-    )
-    for reason, count in passed_over.items():
-        progress.say(f"passed over {count:,} files: {reason}")
+    paths = image_files(arguments.images, passed_over)
+    for line in passed_over_lines(passed_over):
+        progress.say(line)
     model = load(arguments.model, arguments.precision)
     with files.writing(arguments.out) as file:
         features = model.embed(paths)

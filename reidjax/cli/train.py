@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Mapping
 
+from reidjax.cli.options import add_folders
 from reidjax.cli.tables import score_table
 from reidjax.errors import UserError
 
@@ -19,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target", metavar="DATA", help="the crops to adapt to; their labels only score the result"
     )
+    add_folders(parser, "--source-folders", "the source")
+    add_folders(parser, "--target-folders", "the target")
     parser.add_argument(
         "--workdir", metavar="DIR", required=True, help="where checkpoints, logs and model/ go"
     )
@@ -35,12 +38,24 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.distributed:
         parallel.join_hosts()
     train_and_report(
-        arguments.config, arguments.overrides, arguments.source, arguments.target, arguments.workdir
+        arguments.config,
+        arguments.overrides,
+        arguments.source,
+        arguments.target,
+        arguments.workdir,
+        arguments.source_folders,
+        arguments.target_folders,
     )
 
 
 def train_and_report(
-    choice: str, overrides: Mapping[str, str], source: str | None, target: str | None, workdir: str
+    choice: str,
+    overrides: Mapping[str, str],
+    source: str | None,
+    target: str | None,
+    workdir: str,
+    source_folders: str | None = None,
+    target_folders: str | None = None,
 ) -> None:
     import jax
 
@@ -52,7 +67,7 @@ def train_and_report(
     if parallel.is_primary():
         progress.say(f"{name} on {parallel.describe()}")
     try:
-        metrics = train(values, source, target, workdir)
+        metrics = train(values, source, target, workdir, source_folders, target_folders)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

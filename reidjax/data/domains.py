@@ -7,8 +7,11 @@ import numpy as np
 from jaxtyping import Int
 
 from reidjax.data.images import Pixels, Size, read_all, reordered
-from reidjax.data.records import Dataset, Split
+from reidjax.data.records import Dataset, Split, numbered
 from reidjax.errors import UserError
+
+# About what Market-1501 has of a person in a camera, which the clustering's defaults suit.
+FRAMES_PER_TRACKLET = 4
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,16 @@ class Source(Target):
 
 def load_target(dataset: Dataset, size: Size) -> Target:
     """File names often start with the person, so the images are put in the order of their contents."""
-    split = _training_split(dataset)
+    split = thinned(_training_split(dataset))
     pixels, digests = read_all(split.paths, size, "reading the target")
-    cameras = _numbered(split.cameras, len(split))
+    cameras = numbered(split.cameras, len(split))
     order = np.lexsort((cameras, digests))
     return Target(reordered(pixels, order), cameras[order], _fingerprint(digests[order], cameras[order]))
 
 
 def load_source(dataset: Dataset, size: Size) -> Source:
     split = _training_split(dataset)
-    people, cameras = _numbered(split.people, len(split)), _numbered(split.cameras, len(split))
+    people, cameras = numbered(split.people, len(split)), numbered(split.cameras, len(split))
     if people.max() == 0:
         found = "no person labels" if split.people is None else "only one person"
         raise UserError(f"The source {dataset.root} has {found}. Unlabelled crops belong in --target.")
@@ -49,14 +52,34 @@ def load_source(dataset: Dataset, size: Size) -> Source:
     return Source(pixels, cameras, _fingerprint(digests, cameras, people), people)
 
 
+def thinned(split: Split) -> Split:
+    """Keeps a few evenly spread frames of each tracklet.
+
+    Consecutive frames would fill each other's neighbour lists, and the clusters would be the tracklets.
+    """
+    if split.tracklets is None:
+        return split
+    # The middles of equal stretches, since a track's first and last boxes often hold half a person.
+    middles = (np.arange(FRAMES_PER_TRACKLET) + 0.5) / FRAMES_PER_TRACKLET
+    kept = split.tracklets == ""
+    for rows in split.groups(split.tracklets):
+        kept[rows[(middles * len(rows)).astype(int)]] = True
+    return split.take(np.flatnonzero(kept))
+
+
+def thinning_remarks(split: Split) -> list[str]:
+    kept = len(thinned(split))
+    remark = (
+        f"adaptation takes {kept:,} of the {len(split):,} training images: "
+        f"at most {FRAMES_PER_TRACKLET} frames of each tracklet"
+    )
+    return [remark] if kept < len(split) else []
+
+
 def _training_split(dataset: Dataset) -> Split:
     if not len(dataset.train):
         raise UserError(f"{dataset.root} has no training images. `reidjax inspect` shows what it holds.")
     return dataset.train
-
-
-def _numbered(names: np.ndarray | None, count: int) -> Int[np.ndarray, " n"]:
-    return np.unique(np.zeros(count) if names is None else names, return_inverse=True)[1].astype(np.int32)
 
 
 def _fingerprint(*arrays: np.ndarray) -> str:

@@ -1,93 +1,69 @@
-"""Recognises a data set from its folder, as it was downloaded."""
+"""Recognises a data set from its manifest, or from its folder as it was downloaded."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from reidjax.data.folders import hidden, images_below, named_split, read_folder
+from reidjax.data.manifests import MANIFEST_NAMES, MANIFEST_SUFFIXES, manifest_paths, read_manifest
 from reidjax.data.records import Dataset, Split
 from reidjax.errors import UserError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 MARKET_FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
-MARKET_NAME = re.compile(r"(-?\d+)_c(\d+)", re.IGNORECASE)
-CUHK03_NAME = re.compile(r"(\d)_(\d+)_(\d)_\d+\.")
 MSMT17_FOLDERS = {"V1": ("train", "test"), "V2": ("mask_train_v2", "mask_test_v2")}
 MSMT17_LINE = re.compile(r"(?P<path>.*?\d+_\d+_(?P<camera>\d+)_[^/]*?)[\s,;]+(?P<person>\d+)")
-JUNK = -1
 
 
-def read_dataset(folder: str | os.PathLike[str]) -> Dataset:
-    """Reads the first layout that fits `folder`, or the one folder inside it that an archive unpacked to."""
-    root = _existing_folder(folder)
-    inside = [child for child in sorted(root.iterdir()) if child.is_dir() and not _hidden(child.name)]
+def read_dataset(data: str | os.PathLike[str], folders: str | None = None) -> Dataset:
+    """Reads a manifest, or the first layout that fits a folder or the one folder that an archive unpacked to.
+
+    `folders` says what the subfolders are, where no layout does: see `read_folder`.
+    """
+    root = _existing(data)
+    if not root.is_dir():
+        if root.suffix.lower() not in MANIFEST_SUFFIXES:
+            raise UserError(f"{data} is neither a folder nor a manifest ({', '.join(MANIFEST_SUFFIXES)}).")
+        return read_manifest(root)
     for reader in LAYOUTS:
         if dataset := reader(root):
             return dataset
+    inside = [child for child in sorted(root.iterdir()) if child.is_dir() and not hidden(child.name)]
     found = [dataset for child in inside for reader in LAYOUTS if (dataset := reader(child))]
     if len(found) > 1:
         raise UserError(
             f"{root} holds several data sets. Name one: {', '.join(each.root for each in found)}."
         )
-    return found[0] if found else _plain(root)
+    return found[0] if found else read_folder(root, folders)
 
 
-def image_files(folder: str | os.PathLike[str], passed_over: Counter[str]) -> list[str]:
-    """The images in and below `folder`, sorted. Other files are counted in `passed_over`."""
-    paths = []
-    for parent, folders, names in os.walk(_existing_folder(folder), onerror=_unreadable, followlinks=True):
-        folders[:] = [name for name in folders if not _hidden(name)]
-        for name in names:
-            if _hidden(name) or not name.lower().endswith(IMAGE_SUFFIXES):
-                passed_over["hidden, or not a JPEG, PNG, BMP or WebP file"] += 1
-            else:
-                paths.append(os.path.join(parent, name))
-    if not paths:
-        raise UserError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
-    return sorted(paths)
+def image_files(images: str | os.PathLike[str], passed_over: Counter[str]) -> list[str]:
+    """What an IMAGES argument names: one image, a manifest's rows, or the images in and below a folder.
+
+    A folder's other files are counted in `passed_over`.
+    """
+    path = _existing(images)
+    if path.is_dir():
+        return images_below(path, passed_over)
+    return manifest_paths(path) if path.suffix.lower() in MANIFEST_SUFFIXES else [str(path)]
 
 
-def _existing_folder(folder: str | os.PathLike[str]) -> Path:
-    path = Path(folder).expanduser()
-    if not path.is_dir():
-        raise UserError(
-            f"{folder} is not a folder." if path.exists() else f"The folder {folder} does not exist."
-        )
+def _existing(name: str | os.PathLike[str]) -> Path:
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise UserError(f"{name} does not exist.")
     return path
 
 
-def _unreadable(error: OSError) -> None:
-    raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
-
-
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def _person_and_camera(path: str) -> tuple[int, int] | None:
-    name = os.path.basename(path)
-    if match := MARKET_NAME.match(name):
-        return int(match[1]), int(match[2])
-    if match := CUHK03_NAME.match(name):
-        # People are numbered anew for each pair of cameras.
-        pair, person, view = map(int, match.groups())
-        return pair * 100_000 + person, 2 * (pair - 1) + view
-    return None
-
-
-def _named_split(paths: list[str], passed_over: Counter[str]) -> Split:
-    names = [_person_and_camera(path) for path in paths]
-    if None in names:
-        raise UserError(
-            f"{paths[names.index(None)]} is not named by person and camera, like 0001_c1s1_001051_00.jpg. "
-            "Rename it or move it out."
-        )
-    people, cameras = np.array(names).T
-    passed_over["junk (person -1)"] += int((people == JUNK).sum())
-    return Split(paths, people, cameras).take(np.flatnonzero(people != JUNK))
+def _manifest(root: Path) -> Dataset | None:
+    files = sorted(name for name in os.listdir(root) if name.lower() in MANIFEST_NAMES)
+    if len(files) > 1:
+        raise UserError(f"{root} holds {' and '.join(files)}. Name one of them.")
+    return read_manifest(root / files[0]) if files else None
 
 
 def _market(root: Path) -> Dataset | None:
@@ -97,18 +73,17 @@ def _market(root: Path) -> Dataset | None:
         return None
     passed_over: Counter[str] = Counter()
     splits = {
-        split: _named_split(image_files(children[name], passed_over), passed_over)
+        split: named_split(images_below(children[name], passed_over), passed_over)
         for split, name in MARKET_FOLDERS.items()
         if name in children
     }
-    return Dataset(str(root), "Market-1501", **splits, passed_over=+passed_over)
+    return Dataset(str(root), "Market-1501", **splits, passed_over=+passed_over, notes=())
 
 
 def _cuhk03(root: Path) -> Dataset | None:
     """CUHK03-NP holds the same people twice. Published scores are mostly for the detected boxes."""
     if (root / "detected").is_dir() and (found := _market(root / "detected")):
-        layout = "CUHK03-NP, detected boxes"
-        return Dataset(found.root, layout, found.train, found.query, found.gallery, found.passed_over)
+        return replace(found, layout="CUHK03-NP, detected boxes")
     return None
 
 
@@ -146,16 +121,4 @@ def _listed_split(folder: Path, *lists: str) -> Split:
     return Split(paths, *np.array(names).T)
 
 
-def _plain(root: Path) -> Dataset:
-    """Crops to train on. They have people and cameras only if every name is in Market's style."""
-    passed_over: Counter[str] = Counter()
-    paths = image_files(root, passed_over)
-    if all(MARKET_NAME.match(os.path.basename(path)) for path in paths):
-        train = _named_split(paths, passed_over)
-        return Dataset(
-            str(root), "folder of crops named by person and camera", train, passed_over=+passed_over
-        )
-    return Dataset(str(root), "folder of unlabelled crops", Split(paths), passed_over=+passed_over)
-
-
-LAYOUTS: tuple[Callable[[Path], Dataset | None], ...] = (_market, _cuhk03, _msmt17)
+LAYOUTS: tuple[Callable[[Path], Dataset | None], ...] = (_manifest, _market, _cuhk03, _msmt17)

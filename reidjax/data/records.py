@@ -4,24 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from jaxtyping import Int
 
 SPLITS = ("train", "query", "gallery")
+SPLIT_NAMES = {"train": "train", "query": "query", "gallery": "gallery", "test": "gallery"}
+"""What users call the splits, in a manifest or as folders."""
 
 
 @dataclass(frozen=True)
 class Split:
-    """Image files, with the names of their people and cameras where those are known."""
+    """Image files, with the names of their people, cameras and tracklets where those are known."""
 
     paths: Sequence[str] = ()
     people: np.ndarray | None = None
     cameras: np.ndarray | None = None
+    tracklets: np.ndarray | None = None
+    """A name is unique within its camera, and empty for an image in no tracklet. Rows are in time order."""
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def take(self, rows: np.ndarray) -> "Split":
-        people, cameras = (None if names is None else names[rows] for names in (self.people, self.cameras))
-        return Split([self.paths[row] for row in rows], people, cameras)
+        columns = self.people, self.cameras, self.tracklets
+        return Split(
+            [self.paths[row] for row in rows], *(None if names is None else names[rows] for names in columns)
+        )
 
     def counts(self) -> dict[str, int]:
         people, cameras = (
@@ -29,10 +36,17 @@ class Split:
         )
         return {"images": len(self), "people": people, "cameras": cameras}
 
+    def groups(self, names: np.ndarray) -> list[Int[np.ndarray, " rows"]]:
+        """The rows of each of `names` in each camera, in their order."""
+        cameras = numbered(self.cameras, len(self))
+        keys = numbered(names, len(self)).astype(np.int64) * (cameras.max() + 1) + cameras
+        order = np.argsort(keys, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """What was understood of a folder. A split that it lacks is empty."""
+    """What was understood of a folder or a manifest. A split that it lacks is empty."""
 
     root: str
     layout: str
@@ -41,3 +55,20 @@ class Dataset:
     gallery: Split = Split()
     passed_over: dict[str, int] = field(default_factory=dict)
     """How many files were left out, by reason."""
+    notes: tuple[str, ...] = ()
+    """What was decided for the user."""
+
+    def remarks(self) -> list[str]:
+        return [*self.notes, *passed_over_lines(self.passed_over)]
+
+
+def passed_over_lines(passed_over: dict[str, int]) -> list[str]:
+    return [f"passed over {count:,} file{'s' * (count > 1)}: {why}" for why, count in passed_over.items()]
+
+
+def numbered(names: np.ndarray | None, count: int) -> Int[np.ndarray, " count"]:
+    """Numbers the names from 0. Shorter ones come first, so that numbers sort alike when stored as text."""
+    if names is None:
+        return np.zeros(count, np.int32)
+    distinct, which = np.unique(names.astype(str), return_inverse=True)
+    return np.argsort(np.argsort(np.strings.str_len(distinct), kind="stable")).astype(np.int32)[which]

@@ -6,8 +6,9 @@ from types import ModuleType
 from typing import Any
 
 from reidjax import parallel, progress
-from reidjax.data.domains import load_source, load_target
+from reidjax.data.domains import load_source, load_target, thinning_remarks
 from reidjax.data.layouts import read_dataset
+from reidjax.data.records import Dataset
 from reidjax.errors import UserError
 from reidjax.files import PathLike
 from reidjax.inference.evaluation import Evaluation
@@ -37,7 +38,12 @@ def typed_config(values: Mapping[str, Any]) -> RunSettings:
 
 
 def train(
-    values: Mapping[str, Any], source: PathLike | None, target: PathLike | None, workdir: PathLike
+    values: Mapping[str, Any],
+    source: PathLike | None,
+    target: PathLike | None,
+    workdir: PathLike,
+    source_folders: str | None = None,
+    target_folders: str | None = None,
 ) -> dict[str, Any]:
     """Checks everything that can be checked, then trains or resumes. Returns the contents of `metrics.json`.
 
@@ -52,7 +58,8 @@ def train(
         if folder is None and flag in method.NEEDS:
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
     folder = Workdir(workdir, config)
-    source_set, target_set = (read_dataset(each) if each else None for each in (source, target))
+    source_set = _read("source", source, source_folders) if source else None
+    target_set = _read("target", target, target_folders) if target else None
 
     model = starting_model(config)
     encoder = model.encoder
@@ -84,3 +91,12 @@ def train(
     baseline = None if labelled and config.source.rounds else "starting model"
     with folder.claimed(fingerprints), stop_requests() as stop:
         return Loop(config, folder, evaluation, stop).run(stages, model, baseline)
+
+
+def _read(role: str, data: PathLike, folders: str | None) -> Dataset:
+    """Reads a data set, and says what will not be trained on."""
+    dataset = read_dataset(data, folders)
+    if parallel.is_primary():
+        for remark in dataset.remarks() + (thinning_remarks(dataset.train) if role == "target" else []):
+            progress.say(f"{role}: {remark}")
+    return dataset
