@@ -71,3 +71,22 @@ def test_images_past_the_memory_budget_are_streamed_alike(tmp_path, monkeypatch)
     order = np.arange(40)[::-1]
     for rows in (slice(3, 99), np.array([[5, 5], [39, 0]])):
         assert np.array_equal(images.reordered(streamed, order)[rows], kept[order][rows])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "webp"])
+def test_a_damaged_file_decodes_or_is_named(tmp_path, suffix):
+    path, rng, exif = tmp_path / f"a.{suffix}", np.random.default_rng(0), Image.Exif()
+    exif[0x0112], exif[0x010F], exif[0x011A] = 6, "camera", 72.0
+    Image.fromarray(RGB).save(path, exif=exif)
+    whole, refused = np.frombuffer(path.read_bytes(), np.uint8), 0
+    for _ in range(300):
+        damaged = whole.copy()
+        damaged[rng.integers(len(whole), size=2)] = rng.integers(256, size=2)
+        path.write_bytes(damaged.tobytes())
+        try:
+            assert images.decode(path, SIZE).shape == (*SIZE, 3)
+        except UserError as error:
+            assert path.name in str(error)
+            refused += 1
+    assert refused

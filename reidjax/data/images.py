@@ -12,6 +12,7 @@ from jaxtyping import Int, UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from reidjax import progress
+from reidjax.data.packed import PackedImage
 from reidjax.errors import UserError
 from reidjax.threads import slices, threaded
 
@@ -25,7 +26,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
     """One image, upright, at `size` (height, width)."""
     if isinstance(image, str | os.PathLike):
-        return _decode_file(image, size)[0]
+        return _resized(_open(image)[0], size)
     if not isinstance(image, Image.Image):
         array = np.asarray(image)
         if (
@@ -35,7 +36,8 @@ def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
             or array.shape[2:] not in ((), (3,), (4,))
         ):
             raise UserError(
-                f"An image array must be uint8 of shape (height, width, 3), not {array.dtype} of shape {array.shape}."
+                "An image array must be uint8 of shape (height, width, 3), "
+                f"not {array.dtype} of shape {array.shape}."
             )
         if array.shape == (*size, 3):
             return array
@@ -43,15 +45,26 @@ def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
     return _resized(ImageOps.exif_transpose(image), size)
 
 
-def _decode_file(path: str | os.PathLike[str], size: Size) -> tuple[np.ndarray, bytes]:
-    """The pixels, and the bytes that they came from."""
+def checked_bytes(path: str) -> bytes:
+    """The contents of a file that decodes."""
+    return _open(path)[1]
+
+
+def digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+
+
+def _open(path: str | os.PathLike[str]) -> tuple[Image.Image, bytes]:
+    """The upright image, and the bytes that it came from."""
+    content = path.read_bytes() if isinstance(path, PackedImage) else None
     try:
-        content = Path(path).read_bytes()
+        content = content or Path(path).read_bytes()
         image = Image.open(io.BytesIO(content), formats=FORMATS)
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
+        image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return _resized(image, size), content
+        return image, content
     except Image.DecompressionBombError:
         problem = f"it has over {MOST_PIXELS:,} pixels"
     except UnidentifiedImageError:
@@ -101,17 +114,22 @@ def read_all(paths: Sequence[str], size: Size, title: str) -> tuple[Pixels, np.n
     """Decodes every file once, so that a broken one is found now, and returns each file's digest too.
 
     The pixels are kept if they take under an eighth of the machine's memory, and streamed otherwise.
+    A prepared set was checked when it was made, and is always streamed.
     """
+    if packed := [path for path in paths if isinstance(path, PackedImage)]:
+        # So that a file that is missing or cut short is found before training.
+        packed[-1].read_bytes()
+        return Stream(paths, size), np.array([image.digest for image in packed], np.uint64)
     fits = len(paths) * size[0] * size[1] * 3 < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 8
     kept = np.empty((len(paths) if fits else 0, *size, 3), np.uint8)
     digests = np.empty(len(paths), np.uint64)
 
     def read(run: slice) -> int:
         for row in range(run.start, run.stop):
-            pixels, content = _decode_file(paths[row], size)
-            digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8])
+            image, content = _open(paths[row])
+            digests[row] = digest(content)
             if fits:
-                kept[row] = pixels
+                kept[row] = _resized(image, size)
         return run.stop - run.start
 
     with progress.bar(title, len(paths)) as bar:

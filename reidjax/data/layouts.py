@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from etils import epath
 
 from reidjax.data.folders import hidden, images_below, named_split, read_folder
 from reidjax.data.manifests import MANIFEST_NAMES, MANIFEST_SUFFIXES, manifest_paths, read_manifest
+from reidjax.data.prepared import is_prepared, read_prepared
 from reidjax.data.records import Dataset, Split
 from reidjax.errors import UserError
 
@@ -20,10 +22,12 @@ MSMT17_LINE = re.compile(r"(?P<path>.*?\d+_\d+_(?P<camera>\d+)_[^/]*?)[\s,;]+(?P
 
 
 def read_dataset(data: str | os.PathLike[str], folders: str | None = None) -> Dataset:
-    """Reads a manifest, or the first layout that fits a folder or the one folder that an archive unpacked to.
+    """Reads a prepared set, a manifest, or a folder in the first layout that fits it or one folder inside it.
 
     `folders` says what the subfolders are, where no layout does: see `read_folder`.
     """
+    if prepared := _prepared(data):
+        return prepared
     root = _existing(data)
     if not root.is_dir():
         if root.suffix.lower() not in MANIFEST_SUFFIXES:
@@ -42,14 +46,30 @@ def read_dataset(data: str | os.PathLike[str], folders: str | None = None) -> Da
 
 
 def image_files(images: str | os.PathLike[str], passed_over: Counter[str]) -> list[str]:
-    """What an IMAGES argument names: one image, a manifest's rows, or the images in and below a folder.
+    """What an IMAGES argument names: an image, or those of a manifest, a prepared set or a folder's tree.
 
     A folder's other files are counted in `passed_over`.
     """
+    if prepared := _prepared(images):
+        return [*prepared.train.paths, *prepared.query.paths, *prepared.gallery.paths]
     path = _existing(images)
     if path.is_dir():
         return images_below(path, passed_over)
     return manifest_paths(path) if path.suffix.lower() in MANIFEST_SUFFIXES else [str(path)]
+
+
+def _prepared(name: str | os.PathLike[str]) -> Dataset | None:
+    remote = "://" in str(name)
+    if remote and not str(name).startswith("gs://"):
+        raise UserError(f"{name} is neither on this machine nor on gs://. Download it first.")
+    folder = epath.Path(os.path.expanduser(name))
+    if is_prepared(folder):
+        return read_prepared(folder)
+    if remote:
+        raise UserError(
+            f"There is no prepared set at {name}. Make one with: reidjax prepare DATA --out {name}"
+        )
+    return None
 
 
 def _existing(name: str | os.PathLike[str]) -> Path:

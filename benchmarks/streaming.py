@@ -1,0 +1,95 @@
+"""Memory and speed of the training input, from a folder and from prepared sets of growing size.
+
+    python benchmarks/streaming.py market1501 --copies 1 10
+
+Each copy lists the training images again, as new people. Each case runs in a process of its own, and takes
+batches of 16 people × 4 images from Grain. No model is trained.
+"""
+
+import argparse
+import csv
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from reidjax.data.layouts import read_dataset
+from reidjax.data.prepared import write_prepared
+
+SIZE, PEOPLE, IMAGES, STEPS_PER_CALL = (128, 64), 16, 4, 10
+
+
+def peak() -> str:
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB"
+
+
+def prepare(data: str, copies: int, folder: Path) -> None:
+    train = read_dataset(data).train
+    assert train.people is not None and train.cameras is not None
+    folder.mkdir()
+    with (folder / "manifest.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["path", "person", "camera", "split"])
+        for copy in range(copies):
+            (folder / str(copy)).symlink_to(os.path.abspath(data))
+            for path, person, camera in zip(train.paths, train.people, train.cameras, strict=True):
+                writer.writerow(
+                    [f"{copy}/{os.path.relpath(path, data)}", f"{copy}-{person}", camera, "train"]
+                )
+    start = time.perf_counter()
+    dataset = read_dataset(folder)
+    listed = time.perf_counter()
+    write_prepared(dataset, folder / "prepared")
+    print(
+        f"{len(dataset.train):,} images: manifest read in {listed - start:.2f} s, "
+        f"prepared in {time.perf_counter() - listed:.1f} s, peak {peak()}"
+    )
+
+
+def feed(title: str, data: str | Path, steps: int) -> None:
+    from reidjax.data.domains import load_source
+    from reidjax.data.pipeline import BatchStream, batches
+    from reidjax.data.sampling import by_identity
+
+    start = time.perf_counter()
+    source = load_source(read_dataset(data), SIZE)
+    ready = time.perf_counter()
+    sampler = by_identity(source.people, source.cameras, PEOPLE, IMAGES, (0,))
+    for _ in batches(
+        {"source": BatchStream(sampler, {"images": source.pixels})}, range(0, steps, STEPS_PER_CALL)
+    ):
+        pass
+    rate = steps * PEOPLE * IMAGES / (time.perf_counter() - ready)
+    print(
+        f"{title}, {len(source):,} images: ready in {ready - start:.2f} s, "
+        f"{rate:,.0f} images/s, peak {peak()}"
+    )
+
+
+def apart(function: Callable[..., None], *arguments: object) -> None:
+    process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise SystemExit(process.exitcode)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="a folder with people and cameras")
+    parser.add_argument("--copies", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--steps", type=int, default=2000)
+    arguments = parser.parse_args()
+    apart(feed, "folder", arguments.data, arguments.steps)
+    with tempfile.TemporaryDirectory() as scratch:
+        for copies in arguments.copies:
+            folder = Path(scratch, str(copies))
+            apart(prepare, arguments.data, copies, folder)
+            apart(feed, "prepared", folder / "prepared", arguments.steps)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Image files that lie inside an ArrayRecord file."""
+
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from reidjax.errors import UserError
+
+
+class Pack:
+    """An ArrayRecord file, opened at the first read and shared by all threads."""
+
+    def __init__(self, file: epath.Path, count: int) -> None:
+        self.file, self._count = file, count
+        self._reader: Any = None
+        self._opening = threading.Lock()
+
+    def record(self, row: int) -> bytes:
+        try:
+            with self._opening:
+                if self._reader is None:
+                    self._reader = self._open()
+            return self._reader.read([row])[0]
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"Cannot read {self.file}: {error}. Copy or prepare the set again.") from None
+
+    def _open(self) -> Any:
+        if "://" not in str(self.file):
+            return self._open_local(str(self.file))
+        # A bucket answers small random reads slowly. The copy loses its name once it is open, so the system
+        # frees its space however the process ends.
+        with tempfile.TemporaryDirectory() as folder:
+            return self._open_local(str(self.file.copy(Path(folder, "copy"))))
+
+    def _open_local(self, path: str) -> Any:
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        reader = ArrayRecordReader(path, "readahead_buffer_size:0", file_reader_buffer_size=4096)
+        if not reader.ok():
+            # Only closing raises the cause.
+            reader.close()
+        if reader.num_records() != self._count:
+            raise RuntimeError(f"it holds {reader.num_records():,} images, not {self._count:,}")
+        return reader
+
+
+class PackedImage(str):
+    """An image's name, which stands wherever a path does, and knows where the file's bytes are."""
+
+    __slots__ = ("digest", "length", "pack", "row", "start")
+
+    pack: Pack
+    row: int
+    start: int
+    length: int
+    digest: int
+
+    def __new__(cls, name: str, pack: Pack, row: int, start: int, length: int, digest: int) -> "PackedImage":
+        image = super().__new__(cls, name)
+        image.pack, image.row, image.start, image.length, image.digest = pack, row, start, length, digest
+        return image
+
+    def read_bytes(self) -> bytes:
+        return self.pack.record(self.row)[self.start : self.start + self.length]

@@ -1,0 +1,183 @@
+"""Data sets in TensorFlow Datasets' format, with one ArrayRecord file for each split.
+
+Beside TFDS's own files stands an index with the labels, and with each image's digest and place in its record.
+So reading needs neither TFDS nor a pass over the images.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pydantic
+from etils import epath
+
+from reidjax import files, progress
+from reidjax.data.images import checked_bytes, digest
+from reidjax.data.packed import Pack, PackedImage
+from reidjax.data.records import SPLITS, Dataset, Split
+from reidjax.errors import UserError
+from reidjax.threads import slices, threaded
+
+INDEX = "reidjax-index.json"
+FORMAT_VERSION = 1
+NAME = "reid"
+LABELS = {"person": "people", "camera": "cameras", "tracklet": "tracklets"}
+"""A TFDS feature's name, and the column of `Split` that it holds."""
+
+
+class _Versioned(pydantic.BaseModel):
+    format_version: int
+
+
+class _SplitIndex(pydantic.BaseModel):
+    paths: list[str]
+    starts: list[int] = []
+    lengths: list[int] = []
+    digests: list[int] = []
+    labels: dict[str, list[str]]
+
+
+class _Index(_Versioned):
+    layout: str
+    notes: tuple[str, ...]
+    splits: dict[str, _SplitIndex]
+
+
+def is_prepared(folder: epath.Path) -> bool:
+    return (folder / INDEX).exists()
+
+
+def read_prepared(folder: epath.Path) -> Dataset:
+    try:
+        content = (folder / INDEX).read_bytes()
+        if (version := _Versioned.model_validate_json(content).format_version) <= FORMAT_VERSION:
+            index = _Index.model_validate_json(content)
+            splits = {
+                name: _split(folder, name, index.splits[name]) for name in SPLITS if name in index.splits
+            }
+            layout = f"prepared from: {index.layout}"
+            return Dataset(str(folder), layout, **splits, passed_over={}, notes=index.notes)
+    except ValueError:
+        raise UserError(f"{folder / INDEX} is damaged. Copy or prepare the set again.") from None
+    raise UserError(f"{folder} has format version {version}, from a newer reidjax. Upgrade reidjax.")
+
+
+def _split(folder: epath.Path, name: str, index: _SplitIndex) -> Split:
+    pack = Pack(folder / _file_name(name), len(index.paths))
+    rows = enumerate(zip(index.paths, index.starts, index.lengths, index.digests, strict=True))
+    images = [PackedImage(path, pack, row, *place) for row, (path, *place) in rows]
+    return Split(images, *(np.array(index.labels[key]) if key in index.labels else None for key in LABELS))
+
+
+def _file_name(split: str) -> str:
+    return f"{NAME}-{split}.array_record-00000-of-00001"
+
+
+def write_prepared(dataset: Dataset, out: files.PathLike) -> None:
+    """Checks every image and stores its file's bytes unchanged, so that training sees the same pixels."""
+    target = epath.Path(out)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UserError(f"{out} exists already. Remove it, or choose another --out.")
+    tfds = _tfds()
+    remote = "://" in str(target)
+    if not remote:
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", dir=None if remote else target.parent) as scratch:
+        folder = Path(scratch, NAME)
+        folder.mkdir()
+        try:
+            _write(tfds, dataset, folder)
+        except RuntimeError as error:
+            # ArrayRecord's error for a full disk, among others.
+            raise UserError(f"Cannot write {out}: {error}") from None
+        if remote:
+            _upload(folder, target)
+        else:
+            folder.rename(target)
+
+
+def _tfds() -> ModuleType:
+    try:
+        import tensorflow_datasets
+    except ModuleNotFoundError:
+        raise UserError("Preparing a set needs TFDS: pip install 'reidjax[tfds]'") from None
+    return tensorflow_datasets
+
+
+def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> None:
+    """Uses no TFDS builder, which would look the set up in Google's bucket, and shuffle it in memory."""
+    texts = {key: tfds.features.Text() for key in ("path", *LABELS)}
+    features = tfds.features.FeaturesDict({"image": tfds.features.Image(), **texts})
+    splits = {name: split for name in SPLITS if len(split := getattr(dataset, name))}
+    base = os.path.commonpath(
+        {
+            os.path.abspath(parent)
+            for split in splits.values()
+            for parent in set(map(os.path.dirname, split.paths))
+        }
+    )
+    indices = {
+        name: _write_split(split, base, features, folder / _file_name(name)) for name, split in splits.items()
+    }
+    infos = [
+        tfds.core.SplitInfo(name=name, shard_lengths=[len(index.paths)], num_bytes=sum(index.lengths))
+        for name, index in indices.items()
+    ]
+    tfds.folder_dataset.write_metadata(
+        data_dir=folder, features=features, split_infos=infos, version="1.0.0", check_data=False
+    )
+    index = _Index(format_version=FORMAT_VERSION, layout=dataset.layout, notes=dataset.notes, splits=indices)
+    (folder / INDEX).write_text(index.model_dump_json(), "utf-8")
+
+
+def _write_split(split: Split, base: str, features: Any, file: Path) -> _SplitIndex:
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    columns = {key: getattr(split, column) for key, column in LABELS.items()}
+    index = _SplitIndex(
+        paths=[_text(os.path.relpath(path, base)) for path in split.paths],
+        labels={key: [_text(name) for name in names] for key, names in columns.items() if names is not None},
+    )
+
+    def read(run: slice) -> list[tuple[int, bytes]]:
+        return [(row, checked_bytes(split.paths[row])) for row in range(run.start, run.stop)]
+
+    # One record a group is what random reads need, and images are compressed already.
+    writer = ArrayRecordWriter(str(file), "group_size:1,uncompressed")
+    try:
+        with progress.bar("preparing", len(split)) as bar:
+            for run in threaded(read, slices(len(split), 64)):
+                for row, content in run:
+                    labels = {key: index.labels[key][row] if key in index.labels else "" for key in LABELS}
+                    record = features.serialize_example(
+                        {"image": content, "path": index.paths[row], **labels}
+                    )
+                    writer.write(record)
+                    index.starts.append(record.index(content))
+                    index.lengths.append(len(content))
+                    index.digests.append(digest(content))
+                bar.update(len(run))
+    finally:
+        writer.close()
+    return index
+
+
+def _text(name: object) -> str:
+    """A file's name may hold bytes that are no text."""
+    return str(name).encode(errors="backslashreplace").decode()
+
+
+def _upload(folder: Path, target: epath.Path) -> None:
+    """A bucket cannot rename a folder at once, so the index, which makes it a prepared set, goes last."""
+    names = sorted(os.listdir(folder), key=INDEX.__eq__)
+    try:
+        for name in names:
+            epath.Path(folder / name).copy(target / name)
+    except BaseException:
+        for name in names:
+            (target / name).unlink(missing_ok=True)
+        raise

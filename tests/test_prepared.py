@@ -1,0 +1,142 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from etils.epath import backend, gpath
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+from PIL import Image
+from runs import arguments, assert_same_weights, finish, metrics, spawn
+
+from reidjax import UserError
+from reidjax.data.domains import load_source, load_target
+from reidjax.data.images import Stream
+from reidjax.data.layouts import read_dataset
+from reidjax.data.prepared import INDEX, write_prepared
+
+SIZE = (32, 16)
+
+
+@pytest.fixture(scope="module")
+def prepared(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prepared")
+    for name, each in data._asdict().items():
+        write_prepared(read_dataset(each), folder / name)
+    return data._replace(source=folder / "source", target=folder / "target")
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """Puts gs:// in memory."""
+
+    class Bucket(MemoryFileSystem):
+        cachable = False
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("gs://"))
+
+    Bucket.store, Bucket.pseudo_dirs = {}, [""]
+    monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)
+    monkeypatch.setattr(
+        type(backend.fsspec_backend),
+        "fs",
+        lambda _, path: Bucket() if "://" in str(path) else LocalFileSystem(),
+    )
+    return Bucket
+
+
+def assert_same_training_data(first, second):
+    for load in (load_source, load_target):
+        one, other = (vars(load(read_dataset(each), SIZE)) for each in (first, second))
+        assert isinstance(other["pixels"], Stream)
+        for name, value in one.items():
+            np.testing.assert_array_equal(value, other[name][:])
+
+
+def test_training_sees_the_same_as_from_folders(data, prepared):
+    assert_same_training_data(data.source, prepared.source)
+
+
+def test_a_run_ends_with_the_same_weights_and_scores(data, prepared, trained, tmp_path, command):
+    settings = {"source.rounds": 1, "target.rounds": 1}
+    for name, sets in {"folders": data, "prepared": prepared}.items():
+        command(*arguments("adapt", tmp_path / name, trained, sets, settings))
+    assert_same_weights(tmp_path / "folders", tmp_path / "prepared")
+    assert metrics(tmp_path / "folders")["scores"] == metrics(tmp_path / "prepared")["scores"]
+
+
+def test_odd_images_names_and_tracklets_survive(tmp_path, command):
+    rng, exif = np.random.default_rng(0), Image.Exif()
+    exif[0x0112] = 6
+    rows = ["path,person,camera,tracklet,split"]
+    for row, (mode, suffix) in enumerate([("L", "png"), ("CMYK", "jpg"), ("RGBA", "webp"), ("P", "bmp")] * 3):
+        image = Image.fromarray(rng.integers(256, size=(20 + row, 9, 3), dtype=np.uint8))
+        image.convert(mode).save(tmp_path / f"é{row}.{suffix}", exif=exif)
+        rows.append(f"é{row}.{suffix},{['007', '7', '=1+1'][row % 3]},門,{'t' * (row > 2)},train")
+    (tmp_path / "manifest.csv").write_text("\n".join(rows), "utf-8")
+    command("prepare", tmp_path, "--out", tmp_path / "out")
+    assert_same_training_data(tmp_path, tmp_path / "out")
+    assert read_dataset(tmp_path / "out").train.people.tolist() == ["007", "7", "=1+1"] * 4
+
+
+def test_tfds_itself_reads_it(data, prepared):
+    import tensorflow_datasets as tfds
+
+    query = read_dataset(data.target).query
+    records = tfds.builder_from_directory(prepared.target).as_data_source(split="query")
+    assert len(records) == len(query)
+    assert records[5]["person"].decode() == str(query.people[5])
+    np.testing.assert_array_equal(records[5]["image"], Image.open(query.paths[5]))
+
+
+def test_no_network_and_no_tensorflow(data, tmp_path):
+    program = """
+import os, sys
+def refuse(event, details):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        os._exit(3)
+sys.addaudithook(refuse)
+from reidjax.cli import main
+sys.exit(main(sys.argv[1:]) or "tensorflow" in sys.modules)
+"""
+    printed, _ = finish(spawn(["-c", program, "prepare", data.target, "--out", tmp_path]))
+    assert f"{len(read_dataset(data.target).train)} training" in printed
+
+
+def test_only_writing_needs_tfds(data, prepared, trained, tmp_path, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    assert "reidjax[tfds]" in command("prepare", data.target, "--out", tmp_path / "a", status=2).err
+    assert command("evaluate", trained, prepared.target).out == command("evaluate", trained, data.target).out
+
+
+def test_a_bucket(data, bucket, command):
+    assert "no prepared set" in command("inspect", "gs://bucket/set", status=2).err
+    command("prepare", data.source, "--out", "gs://bucket/set")
+    assert f"/bucket/set/{INDEX}" in bucket.store
+    assert_same_training_data(data.source, "gs://bucket/set")
+    assert "exists already" in command("prepare", data.source, "--out", "gs://bucket/set", status=2).err
+
+
+def test_nothing_is_overwritten_or_left_half_done(data, tmp_path, command):
+    copy = shutil.copytree(data.source, tmp_path / "copy")
+    assert "exists already" in command("prepare", copy, "--out", copy, status=2).err
+    (copy / "query" / "9999_c1.jpg").write_bytes(b"no image")
+    assert "9999_c1.jpg" in command("prepare", copy, "--out", tmp_path / "out", status=2).err
+    assert list(tmp_path.iterdir()) == [copy]
+
+
+def test_damage_is_named(prepared, tmp_path):
+    copy = shutil.copytree(prepared.source, tmp_path / "copy")
+    (file,) = copy.glob("*-train.*")
+    whole = file.read_bytes()
+    for damaged in (whole[: len(whole) // 2], whole[:5000] + bytes(100) + whole[5100:]):
+        file.write_bytes(damaged)
+        with pytest.raises(UserError, match=f"Cannot read .*{file.name}"):
+            load_source(read_dataset(copy), SIZE).pixels[:]
+    for index, cause in {"{": "is damaged", json.dumps({"format_version": 2}): "newer reidjax"}.items():
+        (copy / INDEX).write_text(index)
+        with pytest.raises(UserError, match=cause):
+            read_dataset(copy)
