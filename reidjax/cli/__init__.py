@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from reidjax.cli import demo, embed, evaluate, inspect, train
+from reidjax.cli import demo, embed, evaluate, inspect, prepare, train
 from reidjax.errors import UserError
 
-COMMANDS = (demo, inspect, train, evaluate, embed)
+COMMANDS = (demo, inspect, prepare, train, evaluate, embed)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
