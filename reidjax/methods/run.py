@@ -54,8 +54,8 @@ def train(
     for name, group in config:
         if isinstance(group, Schedule) and group.rounds and (source or name != "source"):
             parallel.check_batch(group.batch, name)
-    for flag, folder in (("source", source), ("target", target)):
-        if folder is None and flag in method.NEEDS:
+    for flag, given in (("source", source), ("target", target)):
+        if given is None and flag in method.NEEDS:
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
     folder = Workdir(workdir, config)
     source_set = _read("source", source, source_folders) if source else None
@@ -85,8 +85,8 @@ def train(
         progress.say(", then ".join(plan) or "no stage has any rounds")
 
     fingerprints = {
-        "source": labelled and labelled.fingerprint,
-        "target": unlabelled and unlabelled.fingerprint,
+        "source": labelled.fingerprint if labelled else None,
+        "target": unlabelled.fingerprint if unlabelled else None,
     }
     baseline = None if labelled and config.source.rounds else "starting model"
     with folder.claimed(fingerprints), stop_requests() as stop:
