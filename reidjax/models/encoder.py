@@ -86,7 +86,7 @@ class Encoder(nn.Module):
     def features(self, images: Array, noise: Noise | None = None) -> Float[Array, "n branches d"]:
         """Each branch's vector before its neck."""
         branches = self.architecture.branches
-        windows = [Window(), self._head_window()] if "head" in branches else [Window()]
+        windows = [Window(), self.head_window()] if "head" in branches else [Window()]
         outputs = self.vit(self._normalised(images), windows, noise)
         by_class = self.architecture.pooling == "class"
         body, half = outputs[0], self.grid[0] // 2 * self.grid[1]
@@ -113,7 +113,7 @@ class Encoder(nn.Module):
         )
         return (images.astype(jnp.float32) - mean) / std
 
-    def _head_window(self) -> Window:
+    def head_window(self) -> Window:
         rows = max(1, round(HEAD_HEIGHT * self.grid[0]))
         columns = max(1, round(self.architecture.head_width * self.grid[1]))
         left = (self.grid[1] - columns) // 2

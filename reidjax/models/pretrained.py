@@ -58,7 +58,7 @@ def load_pretrained(name: str) -> Pretrained:
         }
         config = read_json(folder / "config.json")
         shape = _shape(tensors, config)
-        params = _params(tensors, shape)
+        params = _params(tensors, shape, config)
         mean, std = _normalisation(folder, config)
     except (OSError, SafetensorError, ValueError) as error:
         raise UserError(f"Cannot load the weights {name}: {error}") from None
@@ -114,7 +114,7 @@ def _shape(tensors: Tensors, config: dict[str, Any]) -> Backbone:
     )
 
 
-def _params(tensors: Tensors, shape: Backbone) -> dict[str, Any]:
+def _params(tensors: Tensors, shape: Backbone, config: dict[str, Any]) -> dict[str, Any]:
     """Takes what it uses out of `tensors`."""
 
     def take(name: str) -> np.ndarray:
@@ -135,12 +135,13 @@ def _params(tensors: Tensors, shape: Backbone) -> dict[str, Any]:
         }
 
     positions = take("pos_embed")[0]
-    side = math.isqrt(len(positions) - 1)
-    if side * side != len(positions) - 1:
-        raise ValueError("their position embeddings are not a class token's and a square grid's")
+    size = config.get("model_args", {}).get("img_size", math.isqrt(len(positions) - 1) * shape.patch)
+    rows, columns = np.broadcast_to(size, 2) // shape.patch
+    if rows * columns != len(positions) - 1:
+        raise ValueError("their position embeddings are not a class token's and a whole grid's")
     params: dict[str, Any] = {
         "patches": linear("patch_embed.proj"),
-        "positions": positions[1:].reshape(side, side, -1),
+        "positions": positions[1:].reshape(rows, columns, -1),
         "summary": take("cls_token")[0, 0] + positions[0],
         "norm": norm("norm"),
     }

@@ -93,7 +93,7 @@ class ViT(nn.Module):
         self, images: Float[Array, "n height width 3"], windows: Sequence[Window], noise: Noise | None = None
     ) -> list[Tokens]:
         """Encodes normalised images. One smaller than the grid takes the positions of the grid's middle."""
-        shape, count = self.shape, len(images)
+        shape, count = self.shape, images.shape[0]
         rows, columns = images.shape[1] // shape.patch, images.shape[2] // shape.patch
         patches = images.reshape(count, rows, shape.patch, columns, shape.patch * 3).swapaxes(2, 3)
         patches = Dense(shape.width, self.arithmetic, name="patches")(jax.lax.collapse(patches, 3))
