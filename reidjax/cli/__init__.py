@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from reidjax.cli import demo, embed, evaluate, inspect, search, train
+from reidjax.cli import demo, embed, evaluate, export, inspect, search, train
 from reidjax.errors import UserError
 
-COMMANDS = (demo, inspect, train, evaluate, embed, search)
+COMMANDS = (demo, inspect, train, evaluate, embed, search, export)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
