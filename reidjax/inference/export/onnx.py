@@ -1,0 +1,58 @@
+"""ONNX, checked with ONNX Runtime."""
+
+import jax
+import numpy as np
+from etils import epath
+
+from reidjax import files
+from reidjax.errors import UserError
+from reidjax.inference.export.check import check
+from reidjax.inference.export.graph import portable
+from reidjax.inference.model import Model
+
+try:
+    import onnx
+    import onnxruntime
+except ModuleNotFoundError as error:
+    raise UserError(
+        f'Exporting to ONNX needs {error.name}. In a clone of reidjax, run: pip install ".[onnx]"'
+    ) from None
+
+from reidjax.inference.export.translator import OPSET, Translator
+
+INPUT, OUTPUT = "images", "features"
+# One protocol buffer holds under 2 GiB.
+MOST_WEIGHTS = 500_000_000
+
+
+def write(model: Model, out: epath.Path) -> float:
+    if (count := sum(leaf.size for leaf in jax.tree.leaves(model.variables))) > MOST_WEIGHTS:
+        raise UserError(
+            f"The model has {count:,} weights, and an ONNX file holds {MOST_WEIGHTS:,}. Use --format timm."
+        )
+    content = _translate(model).SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    cosine = check(model, lambda images: session.run(None, {INPUT: images})[0])
+    files.write_bytes(out, content)
+    return cosine
+
+
+def _translate(model: Model) -> onnx.ModelProto:
+    function, batch = portable(model)
+    jaxpr, translator = jax.make_jaxpr(function)(model.variables, batch), Translator(INPUT)
+    (features,) = translator.call(jaxpr, [*map(np.asarray, jax.tree.leaves(model.variables)), INPUT])
+
+    def described(name: str, array: jax.ShapeDtypeStruct, text: str) -> onnx.ValueInfoProto:
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        return onnx.helper.make_tensor_value_info(name, kind, ("batch", *array.shape[1:]), text)
+
+    graph = onnx.helper.make_graph(
+        [*translator.nodes, onnx.helper.make_node("Identity", [features], [OUTPUT])],
+        "reidjax",
+        [described(INPUT, batch, "RGB from 0 to 255, resized bicubically and not normalised")],
+        [described(OUTPUT, jaxpr.out_avals[0], "Unit length: a dot product is a similarity")],
+        translator.constants,
+    )
+    return onnx.helper.make_model_gen_version(
+        graph, producer_name="reidjax", opset_imports=[onnx.helper.make_opsetid("", OPSET)]
+    )
