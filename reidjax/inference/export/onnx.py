@@ -1,5 +1,7 @@
 """ONNX, checked with ONNX Runtime."""
 
+import os
+
 import jax
 import numpy as np
 from etils import epath
@@ -10,6 +12,8 @@ from reidjax.inference.export.check import check
 from reidjax.inference.export.graph import portable
 from reidjax.inference.model import Model
 
+# ONNX Runtime otherwise reports its use to Microsoft, from the moment that it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 try:
     import onnx
     import onnxruntime
