@@ -149,5 +149,6 @@ def attend(
         )
     query, key, value = (part[0] for part in jnp.split(qkv.transpose(2, 0, 3, 1, 4), 3))
     logits = jnp.matmul(query, key.mT, precision=arithmetic.precision, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(logits / math.sqrt(qkv.shape[-1])).astype(value.dtype)
+    # The jit keeps the name in the jaxpr, where the ONNX export looks for it.
+    weights = jax.jit(jax.nn.softmax)(logits / math.sqrt(qkv.shape[-1])).astype(value.dtype)
     return jnp.matmul(weights, value, precision=arithmetic.precision).transpose(0, 2, 1, 3)
