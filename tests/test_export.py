@@ -122,7 +122,9 @@ def test_the_check_finds_faults(fault):
 @pytest.mark.parametrize("kind", ["onnx", "timm"])
 def test_a_wrong_export_is_not_written(kind, tmp_path, command, monkeypatch):
     monkeypatch.setitem(translator.ELEMENTWISE, "sub", "Add")
-    monkeypatch.setattr(timm, "_branches", lambda _: {"weight": np.ones((4, 16, 16)), "bias": np.ones((4, 16))})
+    monkeypatch.setattr(
+        timm, "_branches", lambda _: {"weight": np.ones((4, 16, 16)), "bias": np.ones((4, 16))}
+    )
     (tmp_path / "out.onnx").write_bytes(b"an earlier export")
     before = contents(tmp_path)
     printed = command("export", VERSION1, "--format", kind, "--out", tmp_path / f"out.{kind}", status=2)
@@ -142,7 +144,9 @@ def test_a_full_disk_leaves_no_part_of_a_folder(tmp_path, command, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-@pytest.mark.parametrize("out", [".", "model", "model/model.json", "model/weights.safetensors", "expected.npz"])
+@pytest.mark.parametrize(
+    "out", [".", "model", "model/model.json", "model/weights.safetensors", "expected.npz"]
+)
 def test_nothing_of_the_input_is_overwritten(kind, out, tmp_path, command):
     run = shutil.copytree(VERSION1, tmp_path / "run")
     before = contents(run)

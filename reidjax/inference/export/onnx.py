@@ -45,17 +45,18 @@ def _translate(model: Model) -> onnx.ModelProto:
     function, batch = portable(model)
     jaxpr, translator = jax.make_jaxpr(function)(model.variables, batch), Translator(INPUT)
     (features,) = translator.call(jaxpr, [*map(np.asarray, jax.tree.leaves(model.variables)), INPUT])
+    nodes, constants = translator.finish(features, OUTPUT)
 
     def described(name: str, array: jax.ShapeDtypeStruct, text: str) -> onnx.ValueInfoProto:
         kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         return onnx.helper.make_tensor_value_info(name, kind, ("batch", *array.shape[1:]), text)
 
     graph = onnx.helper.make_graph(
-        [*translator.nodes, onnx.helper.make_node("Identity", [features], [OUTPUT])],
+        nodes,
         "reidjax",
         [described(INPUT, batch, "RGB from 0 to 255, resized bicubically and not normalised")],
         [described(OUTPUT, jaxpr.out_avals[0], "Unit length: a dot product is a similarity")],
-        translator.constants,
+        constants,
     )
     return onnx.helper.make_model_gen_version(
         graph, producer_name="reidjax", opset_imports=[onnx.helper.make_opsetid("", OPSET)]

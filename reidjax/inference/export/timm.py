@@ -23,7 +23,9 @@ BRANCHES = "branches.safetensors"
 def write(model: Model, out: epath.Path) -> float:
     # The config comes last, since timm loads nothing without it.
     contents = {
-        "model.safetensors": _saved(_backbone(model.variables["params"]["vit"], model.encoder.architecture.backbone)),
+        "model.safetensors": _saved(
+            _backbone(model.variables["params"]["vit"], model.encoder.architecture.backbone)
+        ),
         BRANCHES: _saved(_branches(model)),
         "config.json": (json.dumps(_config(model.encoder), indent=2) + "\n").encode(),
     }

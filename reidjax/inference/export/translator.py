@@ -1,7 +1,7 @@
 """Translates a jaxpr to ONNX nodes, so that the model is defined once. It knows the primitives in use."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,15 +12,13 @@ from jax.extend import core
 Value = str | np.ndarray
 
 OPSET = 20
-ELEMENTWISE = {
-    "add": "Add",
-    "div": "Div",
-    "exp": "Exp",
-    "max": "Max",
-    "mul": "Mul",
-    "sub": "Sub",
-}
-REDUCTIONS = {"reduce_max": "ReduceMax", "reduce_sum": "ReduceSum"}
+ELEMENTWISE = {"add": "Add", "div": "Div", "mul": "Mul", "sub": "Sub"}
+
+
+class Node(NamedTuple):
+    operator: str
+    inputs: tuple[Value, ...]
+    attributes: dict[str, Any]
 
 
 def _integers(values: Sequence[Any]) -> np.ndarray:
@@ -32,22 +30,33 @@ def _is_static(shape: Sequence[Any]) -> bool:
 
 
 class Translator:
-    """Collects a graph's nodes and constants. The first axis of the input `batched` has any length."""
+    """Collects a graph's nodes. The first axis of the input `batched` has any length."""
 
     def __init__(self, batched: str) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
+        self._nodes: dict[str, Node] = {}
         self._batch = self.add("Shape", batched, end=1)
 
     def add(self, operator: str, *inputs: Value, **attributes: Any) -> str:
         """Appends a node, and returns the name of its output."""
-        name = f"{operator}_{len(self.nodes)}"
-        names = [each if isinstance(each, str) else f"{name}_{place}" for place, each in enumerate(inputs)]
-        for each, called in zip(inputs, names, strict=True):
-            if not isinstance(each, str):
-                self.constants.append(onnx.numpy_helper.from_array(each, called))
-        self.nodes.append(onnx.helper.make_node(operator, names, [name], name, **attributes))
+        name = f"{operator}_{len(self._nodes)}"
+        self._nodes[name] = Node(operator, inputs, attributes)
         return name
+
+    def finish(self, value: Value, output: str) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
+        """The nodes and constants that `value` needs, with `output` as its name."""
+        self._nodes[output] = Node("Identity", (value,), {})
+        nodes, constants, needed = [], [], {output}
+        for name, (operator, inputs, attributes) in reversed(self._nodes.items()):
+            if name not in needed:
+                continue
+            names = []
+            for place, each in enumerate(inputs):
+                names.append(each if isinstance(each, str) else f"{name}_{place}")
+                if not isinstance(each, str):
+                    constants.append(onnx.numpy_helper.from_array(each, names[-1]))
+            needed.update(names)
+            nodes.append(onnx.helper.make_node(operator, names, [name], name, **attributes))
+        return nodes[::-1], constants
 
     def call(self, function: core.ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
         jaxpr = function.jaxpr
@@ -55,7 +64,7 @@ class Translator:
         values |= zip(jaxpr.constvars, map(np.asarray, function.consts), strict=True)
 
         def read(atom: Any) -> Value:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else values[atom]
+            return np.asarray(atom.val, atom.aval.dtype) if hasattr(atom, "val") else values[atom]
 
         for equation in jaxpr.eqns:
             outputs = self._equation(equation, list(map(read, equation.invars)))
@@ -84,10 +93,12 @@ class Translator:
         match function.jaxpr.debug_info.func_name:
             case "gelu":
                 return [self.add("Gelu", *inputs)]
+            case "softmax":
+                return [self.add("Softmax", *inputs)]
             case "standardise":
                 (eps,) = (each.invars[1].val for each in function.eqns if each.primitive.name == "add")
                 scale = np.ones(function.in_avals[0].shape[-1], np.float32)
-                return [self.add("LayerNormalization", *inputs, scale, epsilon=float(eps))]
+                return [self.add("LayerNormalization", *inputs, scale, 0 * scale, epsilon=float(eps))]
         return self.call(function, inputs)
 
     def _primitive(
@@ -95,18 +106,18 @@ class Translator:
     ) -> Value:
         x = inputs[0]
         match name:
+            case "mul" | "add" if norm := self._into_norm(name, *inputs):
+                return norm
             case _ if name in ELEMENTWISE:
                 return self.add(ELEMENTWISE[name], *inputs)
-            case _ if name in REDUCTIONS:
-                return self.add(REDUCTIONS[name], x, _integers(params["axes"]), keepdims=0)
+            case "reduce_sum":
+                return self.add("ReduceSum", x, _integers(params["axes"]), keepdims=0)
             case "square":
                 return self.add("Mul", x, x)
             case "rsqrt":
                 return self.add("Reciprocal", self.add("Sqrt", x))
             case "convert_element_type":
                 return self.add("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(result.dtype))
-            case "stop_gradient":
-                return x
             case "pad" if shapes[0] == result.shape:
                 return x
             case "reshape":
@@ -124,10 +135,22 @@ class Translator:
                 # What indexing with slices becomes when a dimension is symbolic.
                 axes = params["dimension_numbers"].start_index_map
                 ends = starts + [params["slice_sizes"][axis] for axis in axes]
-                return self._reshape(self._slice(x, starts, ends, axes), result.shape)
+                whole = params["slice_sizes"] == shapes[0]
+                return self._reshape(x if whole else self._slice(x, starts, ends, axes), result.shape)
             case "dot_general":
                 return self._product(inputs, shapes, *params["dimension_numbers"])
         raise NotImplementedError(f"No translation to ONNX is known for this use of JAX's {name}.")
+
+    def _into_norm(self, name: str, x: Value, other: Value) -> str | None:
+        """If `x` is a layer norm and `other` a constant for each feature, one layer norm that does both."""
+        node = self._nodes.get(x) if isinstance(x, str) else None
+        if not node or node.operator != "LayerNormalization":
+            return None
+        if isinstance(other, str) or any(size > 1 for size in other.shape[:-1]):
+            return None
+        (x, scale, bias), row = node.inputs, other.ravel()
+        scale, bias = (scale * row, bias * row) if name == "mul" else (scale, bias + row)
+        return self.add(node.operator, x, scale, bias, **node.attributes)
 
     def _reshape(self, x: Value, shape: Sequence[Any]) -> str:
         return self.add("Reshape", x, _integers([size if _is_static([size]) else -1 for size in shape]))
@@ -150,7 +173,9 @@ class Translator:
     def _product(self, inputs: list[Value], shapes: list[Any], summed: Any, batched: Any) -> str:
         """Each side has one axis that is summed over, one that is kept, and any number of shared ones."""
         operands = []
-        for side, (x, shape, (inner,), shared) in enumerate(zip(inputs, shapes, summed, batched, strict=True)):
+        for side, (x, shape, (inner,), shared) in enumerate(
+            zip(inputs, shapes, summed, batched, strict=True)
+        ):
             (outer,) = set(range(len(shape))) - {inner, *shared}
             operands.append(self._transpose(x, (*shared, inner, outer) if side else (*shared, outer, inner)))
         return self.add("MatMul", *operands)
