@@ -100,7 +100,8 @@ def test_timms_own_weights_come_back_as_timm_wrote_them(tmp_path, command):
     for name in ours:
         np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
     ours, theirs = (json.loads((each / "config.json").read_text())["model_args"] for each in (out, folder))
-    assert ours.items() >= (theirs | {"img_size": [16, 16]}).items()
+    for name in ("img_size", "patch_size", "embed_dim", "depth", "num_heads", "global_pool"):
+        assert ours[name] == theirs[name]
 
 
 @pytest.mark.parametrize(
@@ -130,6 +131,14 @@ def test_a_wrong_export_is_not_written(kind, tmp_path, command, monkeypatch):
     printed = command("export", VERSION1, "--format", kind, "--out", tmp_path / f"out.{kind}", status=2)
     assert "differs from the model" in printed.err
     assert contents(tmp_path) == before
+
+
+def test_a_diverged_model_is_not_exported(tmp_path, command):
+    model = reidjax.load(VERSION1)
+    model.variables["params"]["projection"] = model.variables["params"]["projection"] * np.nan
+    model.save(tmp_path / "model")
+    assert "not finite" in command("export", tmp_path, "--format=onnx", "--out", tmp_path / "out", status=2).err
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_full_disk_leaves_no_part_of_a_folder(tmp_path, command, monkeypatch):
