@@ -137,7 +137,9 @@ def test_a_diverged_model_is_not_exported(tmp_path, command):
     model = reidjax.load(VERSION1)
     model.variables["params"]["projection"] = model.variables["params"]["projection"] * np.nan
     model.save(tmp_path / "model")
-    assert "not finite" in command("export", tmp_path, "--format=onnx", "--out", tmp_path / "out", status=2).err
+    assert (
+        "not finite" in command("export", tmp_path, "--format=onnx", "--out", tmp_path / "out", status=2).err
+    )
     assert not (tmp_path / "out").exists()
 
 
