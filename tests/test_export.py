@@ -52,7 +52,7 @@ def example(word, **names):
     ("size", "layer_scale", "architecture"),
     [
         ((20, 12), True, {"branches": "lower head body upper", "pooling": "class", "head_width": 0.4}),
-        ((4, 8), False, {"branches": "head upper"}),
+        ((4, 8), False, {"branches": "head upper", "head_weight": 3}),
     ],
 )
 def test_exports_agree_with_the_model_at_any_batch_size(size, layer_scale, architecture, tmp_path, command):

@@ -110,6 +110,9 @@ def _config(encoder: Encoder) -> dict[str, Any]:
         },
         "reidjax": {
             "branches": architecture.branches,
+            "branch_weights": [
+                architecture.head_weight if name == "head" else 1.0 for name in architecture.branches
+            ],
             "head_patches": places[encoder.head_window()].ravel().tolist(),
         },
     }
@@ -118,6 +121,7 @@ def _config(encoder: Encoder) -> dict[str, Any]:
 def _read_back(folder: str, encoder: Encoder) -> Embed:
     """Embeds with the written files, read as any of timm's are, so that exporting needs no PyTorch."""
     backbone, branches = load_pretrained(folder), safetensors.numpy.load_file(f"{folder}/{BRANCHES}")
+    gains = np.sqrt(files.read_json(f"{folder}/config.json")["reidjax"]["branch_weights"])[:, None]
     height, width = encoder.size
     encoder = encoder.clone(
         architecture=encoder.architecture.model_copy(update={"backbone": backbone.shape}),
@@ -128,7 +132,7 @@ def _read_back(folder: str, encoder: Encoder) -> Embed:
     @jax.jit
     def embed(variables: dict[str, Any], images: np.ndarray) -> jax.Array:
         features: Any = encoder.apply(variables, images, method="features")
-        return unit_length(jax.lax.collapse(unit_length(features + branches["bias"]), 1))
+        return unit_length(jax.lax.collapse(unit_length(features + branches["bias"]) * gains, 1))
 
     return lambda images: np.asarray(embed(variables, images))
 
