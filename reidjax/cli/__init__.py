@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from reidjax.cli import demo, embed, evaluate, inspect, prepare, search, train
+from reidjax.cli import demo, embed, evaluate, export, inspect, prepare, search, train
 from reidjax.errors import UserError
 
-COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search)
+COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
