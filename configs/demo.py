@@ -8,6 +8,6 @@ from reidjax.configs import adapt
 def get_config(size: str) -> ConfigDict:
     config = adapt.get_config("tiny")
     config.model.update(weights=None, depth=None, height=64, width=32)
-    config.source.update(steps=1000, passes=60, rate=2e-3)
-    config.target.update(rounds=10, steps=100, rate=1e-3, layer_decay=1.0)
+    config.source.update(steps=600, passes=60, rate=2e-3)
+    config.target.update(rounds=8, steps=100, rate=1e-3, layer_decay=1.0, full_rate_images=0)
     return config

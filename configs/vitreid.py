@@ -18,7 +18,7 @@ def get_config(size: str) -> ConfigDict:
         paper = {"rounds": 120, "passes": 1, "optimiser": "sgd", "rate": 3e-4, "decay": 5e-4}
         config.source, config.target = paper, paper
     else:
-        config.model.head_weight = 0.3
+        config.model.head_weight = 0.15
         config.augment.zoom = 0.1
         config.loss = {"margin": 0.3}
         config.source.steps = 1200

@@ -23,7 +23,13 @@ SMALL = {
     "source.people": 8,
     "source.rate": 3e-3,
 }
-TARGET = {"target.rounds": 2, "target.steps": 4, "target.people": 4, "target.rate": 1e-3}
+TARGET = {
+    "target.rounds": 2,
+    "target.steps": 4,
+    "target.people": 4,
+    "target.rate": 1e-3,
+    "target.full_rate_images": 0,
+}
 CLUSTERING = {"clustering.k1": 12, "clustering.k2": 3}
 BY_METHOD = {
     "supervised": {},

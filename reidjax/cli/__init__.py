@@ -1,6 +1,7 @@
 """The `reidjax` command. Each command imports the library only when it runs, so `--help` is quick."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -25,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if overrides and not hasattr(arguments, "overrides"):
         parser.error("only train and demo take --config.NAME=VALUE")
     arguments.overrides = overrides
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file name that the terminal cannot show must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments.run(arguments)
     except (UserError, OSError) as error:

@@ -1,9 +1,8 @@
 """Write the features of images to an .npz file."""
 
 import argparse
-from collections import Counter
 
-from reidjax.cli.options import add_model
+from reidjax.cli.options import add_model, listed_images
 from reidjax.errors import UserError
 
 
@@ -16,18 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax import files, progress
-    from reidjax.data.layouts import image_files
+    from reidjax import files
     from reidjax.inference.embeddings import Embeddings, model_identity, write_embeddings
-    from reidjax.data.records import passed_over_lines
     from reidjax.inference.model import load
 
     if not arguments.out.lower().endswith(".npz"):
         raise UserError(f"--out must end in .npz, unlike {arguments.out}.")
-    passed_over: Counter[str] = Counter()
-    paths = image_files(arguments.images, passed_over)
-    for line in passed_over_lines(passed_over):
-        progress.say(line)
+    paths = listed_images(arguments.images)
     model = load(arguments.model, arguments.precision)
     with files.writing(arguments.out) as file:
         features = model.embed(paths)

@@ -4,13 +4,13 @@ import argparse
 import json
 from typing import Any
 
-from reidjax.cli.options import add_model
+from reidjax.cli.options import add_data, add_model
 from reidjax.cli.tables import score_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("data", metavar="DATA")
+    add_data(parser)
     parser.add_argument("--rerank", action="store_true", help="apply k-reciprocal re-ranking")
     parser.add_argument(
         "--fuse", action="store_true", help="pool each query with its person's frames in its camera"
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from reidjax import progress
     from reidjax.data.layouts import read_dataset
     from reidjax.inference.evaluation import Evaluation
     from reidjax.inference.model import load
@@ -30,7 +31,10 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.report.page import check_name
 
     check_name(arguments.report)
-    dataset, model = read_dataset(arguments.data), load(arguments.model, arguments.precision)
+    dataset = read_dataset(arguments.data, arguments.folders)
+    for remark in dataset.remarks():
+        progress.say(remark)
+    model = load(arguments.model, arguments.precision)
     evaluation = Evaluation(dataset, model.encoder.size)
     scores = evaluation.score(model, arguments.rerank, arguments.fuse, arguments.ap)
     name = ", ".join(

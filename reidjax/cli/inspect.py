@@ -5,7 +5,7 @@ import json
 from collections import Counter
 
 from reidjax.cli.options import add_data
-from reidjax.cli.tables import table
+from reidjax.cli.tables import printable, table
 
 SHOWN_NAMES = 8
 
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         about = {"root": dataset.root, "layout": dataset.layout, "passed_over": dataset.passed_over}
         print(json.dumps(counts | about | {"notes": [*dataset.notes, *thinning]}, indent=2))
         return
-    print(f"{_printable(dataset.root)}\nlayout: {dataset.layout}")
+    print(f"{printable(dataset.root)}\nlayout: {dataset.layout}")
     rows = [[name, *(f"{count:,}" for count in row.values())] for name, row in counts.items()]
     print(table(["", "images", "people", "cameras"], rows))
     for kind in ("people", "cameras"):
@@ -40,8 +40,3 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"{kind}, with their images: {shown}{more}")
     for remark in dataset.remarks() + thinning:
         print(remark)
-
-
-def _printable(name: str) -> str:
-    """A terminal would obey control characters in a name."""
-    return name if name.isprintable() else repr(name)

@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import argparse
+from collections import Counter
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -26,3 +27,16 @@ def add_folders(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
         help=f"what the subfolders of {of} are, where its layout does not say: "
         "people, cameras, people/cameras, cameras/people or ignore",
     )
+
+
+def listed_images(name: str) -> list[str]:
+    """The images that an IMAGES argument names. Says which other files were passed over."""
+    from reidjax import progress
+    from reidjax.data.layouts import image_files
+    from reidjax.data.records import passed_over_lines
+
+    passed_over: Counter[str] = Counter()
+    paths = image_files(name, passed_over)
+    for line in passed_over_lines(passed_over):
+        progress.say(line)
+    return paths

@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import os
-from collections import Counter
 from typing import Any
 
-from reidjax.cli.options import add_model
+from reidjax.cli.options import add_model, listed_images
+from reidjax.cli.tables import printable
 from reidjax.errors import UserError
 
 
@@ -46,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.top < 1:
         raise UserError(f"--top must be at least 1, not {arguments.top}.")
     check_name(arguments.report)
-    groups = [[path for name in names for path in _images(name)] for names in arguments.query]
+    groups = [[path for name in names for path in listed_images(name)] for names in arguments.query]
     images = [path for group in groups for path in group]
     queries = groups if arguments.fuse else [[path] for path in images]
 
@@ -58,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.gallery.lower().endswith(".npz"):
         gallery = read_embeddings(arguments.gallery, model_identity(arguments.model), features.shape[1])
     else:
-        paths = _images(arguments.gallery)
+        paths = listed_images(arguments.gallery)
         gallery = Embeddings(paths, model.embed(paths))
 
     found = search(features, gallery.features, arguments.top, arguments.rerank)
@@ -89,28 +88,10 @@ def run(arguments: argparse.Namespace) -> None:
         search_report(arguments.report, answer)
 
 
-def _images(name: str) -> list[str]:
-    from reidjax import progress
-    from reidjax.data.layouts import image_files
-
-    if not os.path.exists(name):
-        raise UserError(f"{name} does not exist. Name an image or a folder of images.")
-    passed_over: Counter[str] = Counter()
-    paths = [name] if os.path.isfile(name) else image_files(name, passed_over)
-    for reason, count in passed_over.items():
-        progress.say(f"passed over {count:,} files: {reason}")
-    return paths
-
-
 def _text(result: dict[str, Any]) -> str:
     first, *others = result["query"]
-    heading = f"query {_printable(first)}" + (f" and {len(others):,} more" if others else "")
+    heading = f"query {printable(first)}" + (f" and {len(others):,} more" if others else "")
     rows = (
-        f"{each['rank']:>4}  {each['score']:6.3f}  {_printable(each['path'])}" for each in result["matches"]
+        f"{each['rank']:>4}  {each['score']:6.3f}  {printable(each['path'])}" for each in result["matches"]
     )
     return "\n".join([heading, "rank   score  path", *rows])
-
-
-def _printable(path: str) -> str:
-    """A line break or an escape code in a name must not reach the terminal."""
-    return path if path.isprintable() else repr(str(path))

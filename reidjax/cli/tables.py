@@ -20,3 +20,8 @@ def score_table(scores: Mapping[str, Mapping[str, Any]]) -> str:
     formula = "mean precision at the hits" if last["ap_formula"] == "hits" else "the area of trapezoids"
     note = f"{last['queries']:,} queries; {last['skipped_queries']:,} more have no match. AP is {formula}."
     return table(["", *SCORE_COLUMNS.values()], rows) + "\n" + note
+
+
+def printable(name: str) -> str:
+    """A line break or an escape code in a name must not reach the terminal."""
+    return name if name.isprintable() else repr(str(name))

@@ -27,7 +27,7 @@ class EncoderStage:
     def __init__(self, config: RunSettings, schedule: Schedule, encoder: Encoder, images: int) -> None:
         self.encoder, self.schedule = encoder, schedule
         self.rounds, self.steps = schedule.rounds, schedule.round_steps(images)
-        rate = schedule.rate * images / max(images, schedule.full_rate_images)
+        rate = schedule.rate * (images / max(images, schedule.full_rate_images)) ** 2
         self.optimiser = Optimiser(
             schedule.model_copy(update={"rate": rate}), max(1, self.rounds * self.steps)
         )

@@ -41,7 +41,7 @@ class Schedule(Settings):
     optimiser: Literal["adamw", "sgd"] = "adamw"
     rate: Weight
     full_rate_images: Natural = 0
-    """A smaller set lowers the rate in proportion, so that its few people do not crowd out all others."""
+    """A smaller set scales the rate by the square of its share, or its few people crowd out all others."""
     decay: Weight = 0.05
     warmup: Share = 0.05
     layer_decay: Share = 1.0
