@@ -1,7 +1,7 @@
 """The ReID network: a ViT, branches pooled from it, and a linear layer and a BNNeck for each."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import flax.linen as nn
 import jax
@@ -72,7 +72,10 @@ class Encoder(nn.Module):
         self.vit = ViT(self.architecture.backbone, self.grid, self.arithmetic)
         # The identity, so that the pretrained features pass through unharmed at first.
         self.projection = self.param("projection", lambda _: jnp.tile(jnp.eye(width), (branches, 1, 1)))
-        self.neck_norm = nn.BatchNorm(axis=(1, 2), momentum=0.9, use_bias=False, use_fast_variance=False)
+        feature_axes: Any = (1, 2)
+        self.neck_norm = nn.BatchNorm(
+            axis=feature_axes, momentum=0.9, use_bias=False, use_fast_variance=False
+        )
 
     def __call__(self, images: Array) -> Float[Array, "n features"]:
         """The embedding: every branch normalised, then all concatenated to unit length (ViTReID, Eq. 1)."""
