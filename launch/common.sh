@@ -1,0 +1,45 @@
+# shellcheck shell=bash disable=SC2034
+# What the launchers share. Each is called as: SCRIPT [--dry-run] OWN_WORDS... -- TRAIN_ARGUMENTS...
+set -eo pipefail
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Prints the comment at the top of the launcher, and exits with the given status.
+usage() {
+  sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0" >&2
+  exit "$1"
+}
+
+# parse COUNT "$@" sets `dry`, `own` (the first COUNT words), `flags` (the others before --) and `train`.
+parse() {
+  local count=$1
+  shift
+  dry="" own=() flags=()
+  while (($#)) && [[ $1 != -- ]]; do
+    case $1 in
+      -h | --help) usage 0 ;;
+      --dry-run) dry=yes ;;
+      -*) flags+=("$1") ;;
+      *) if ((${#own[@]} < count && ${#flags[@]} == 0)); then own+=("$1"); else flags+=("$1"); fi ;;
+    esac
+    shift
+  done
+  ((${#own[@]} == count && $# > 1)) || usage 2
+  train=(train --distributed "${@:2}")
+}
+
+require_counts() {
+  local word
+  for word; do [[ $word =~ ^[1-9][0-9]*$ ]] || usage 2; done
+}
+
+# One line that bash reads back as exactly these words.
+quoted() {
+  local line
+  printf -v line ' %q' "$@"
+  printf '%s\n' "${line# }"
+}
+
+run() {
+  if [[ $dry ]]; then quoted "$@"; else "$@"; fi
+}

@@ -1,0 +1,225 @@
+"""The launchers, against stand-ins that note their arguments and run the commands that they are handed."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import time
+import tomllib
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+STAND_IN = """
+import json, os, shutil, signal, subprocess, sys, time
+from pathlib import Path
+
+name, words = Path(sys.argv[0]).name, sys.argv[1:]
+home = Path(os.environ["HOME"])
+flags = dict(word.split("=", 1) for word in words if word.startswith("--") and "=" in word)
+
+def note(*call):
+    with (home / "calls").open("a") as calls:
+        calls.write(json.dumps(call) + "\\n")
+
+def next_of(script):
+    first, *rest = (home / script).read_text().split(",")
+    if rest:
+        (home / script).write_text(",".join(rest))
+    return first
+
+if name == "reidjax" and (home / "linger").exists():
+    signals = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.append(number))
+    note("waiting")
+    while not signals:
+        time.sleep(0.01)
+    time.sleep(0.3)
+    note("signals", *signals)
+    sys.exit(130)
+note(name, *words)
+if name == "reidjax":
+    note("environment", {key: value for key, value in os.environ.items() if key.startswith("JAX_")})
+    sys.exit(int(next_of("statuses")) if os.environ.get("JAX_PROCESS_ID") != "0" else 0)
+elif "describe" in words:
+    state = next_of("states")
+    print(state)
+    sys.exit(not state)
+elif "scp" in words:
+    shutil.copy(words[4], home / words[5].partition(":")[2])
+elif "--command" in flags:
+    sys.exit(subprocess.call(["bash", "-c", flags["--command"]], cwd=home))
+elif name in ("sbatch", "srun"):
+    rest = words[[word.startswith("--") for word in words].index(False) :]
+    sys.exit(subprocess.call(rest, env=os.environ | {"SLURM_CPUS_PER_TASK": flags["--cpus-per-task"]}))
+"""
+LAUNCHERS = {
+    "local": ["2", "3"],
+    "slurm": ["2", "4", "--time=60"],
+    "gke": ["mall", "pods", "v5litepod-16", "example.test/reidjax:1", "--priority=high"],
+    "tpu_vm": ["mall", "us-west4-a", "v5litepod-16", "v2-alpha-tpuv5-lite", "--spot"],
+}
+
+
+class Cloud:
+    """A home folder, and a PATH on which the stand-ins hide any real program of their names."""
+
+    def __init__(self, home):
+        self.home = home
+        programs = home / "reidjax-env" / "bin"
+        programs.mkdir(parents=True)
+        for name in ("gcloud", "xpk", "docker", "sbatch", "srun", "sleep", "reidjax"):
+            (programs / name).write_text(f"#!{sys.executable} -S{STAND_IN}")
+        # Stands in for pip and uv, and is Python otherwise.
+        (programs / "python3").write_text(f'#!/bin/sh\n[ "$1" = -m ] || exec "{sys.executable}" "$@"\n')
+        for program in programs.iterdir():
+            program.chmod(0o755)
+        self.environment = {"HOME": str(home), "TMPDIR": str(home), "PATH": f"{programs}:{os.defpath}"}
+        self.script(states=",WAITING_FOR_RESOURCES,ACTIVE", statuses="0", calls="")
+
+    def script(self, **answers):
+        for name, text in answers.items():
+            (self.home / name).write_text(text)
+
+    def start(self, *words, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(words, env=self.environment, cwd=self.home, **pipes, **options)
+
+    def launch(self, name, *words, status=0):
+        process = self.start(CHECKOUT / "launch" / f"{name}.sh", *words)
+        out, err = process.communicate(timeout=60)
+        assert process.returncode == status, err
+        return out, err
+
+    def calls(self, name=None):
+        calls = map(json.loads, (self.home / "calls").read_text().splitlines())
+        return [call[1:] for call in calls if name in (None, call[0])]
+
+    def gcloud_verbs(self):
+        return [call[3] for call in self.calls("gcloud") if call[3] != "describe"]
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    return Cloud(tmp_path)
+
+
+def awkward_words():
+    rng = random.Random(0)
+    drawn = ["".join(rng.choices(" \t\n'\"\\$`!*?~#&;|<>(){}[]%=aé", k=8)) for _ in range(40)]
+    return ["--workdir=gs://a b/it's", "$(touch expanded)", "", "*", "--", "--dry-run", *drawn]
+
+
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_every_word_reaches_the_command_unchanged(name, cloud):
+    cloud.launch(name, *LAUNCHERS[name], "--", *awkward_words())
+    copies = 2 if name == "local" else 1
+    assert cloud.calls("reidjax") == [["train", "--distributed", *awkward_words()]] * copies
+    assert not (cloud.home / "expanded").exists()
+
+
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_a_dry_run_only_prints_commands_that_would_do_the_same(name, cloud):
+    printed, _ = cloud.launch(name, "--dry-run", *LAUNCHERS[name], "--", *awkward_words())
+    assert not cloud.calls()
+    replay = cloud.start("bash", "-ec", printed + "wait")
+    _, error = replay.communicate(timeout=60)
+    assert replay.returncode == 0, error
+    assert cloud.calls("reidjax")[0] == ["train", "--distributed", *awkward_words()]
+
+
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_a_wrong_call_gets_the_usage(name, cloud):
+    own = LAUNCHERS[name]
+    for words in ([], own, [*own, "--"], [own[0], "--", "--workdir=w"]):
+        assert f"launch/{name}.sh [--dry-run]" in cloud.launch(name, *words, status=2)[1]
+    assert not cloud.calls()
+
+
+def test_a_preempted_slice_is_requested_again(cloud):
+    cloud.script(states=",ACTIVE,SUSPENDING,SUSPENDING,SUSPENDED,,PROVISIONING,ACTIVE", statuses="255,0")
+    _, error = cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=w")
+    attempt = ["create", "scp", "ssh", "ssh"]
+    assert cloud.gcloud_verbs() == [*attempt, "delete", *attempt]
+    for call in cloud.calls("gcloud"):
+        assert "--zone=us-west4-a" in call
+        assert ("--worker=all" in call) == (call[2] == "tpu-vm")
+        assert ("--spot" in call) == (call[3] == "create")
+    assert "billed until it is deleted" in error
+    with tarfile.open(cloud.home / "reidjax.tar") as sent:
+        assert {"pyproject.toml", "reidjax/parallel.py", "configs/adapt.py"} <= set(sent.getnames())
+
+
+@pytest.mark.parametrize(
+    ("state", "status", "verbs"), [("ACTIVE", 2, ["scp", "ssh", "ssh"]), ("FAILED", 1, [])]
+)
+def test_other_failures_are_not_retried_and_delete_nothing(state, status, verbs, cloud):
+    cloud.script(states=state, statuses="2")
+    cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=w", status=status)
+    assert cloud.gcloud_verbs() == verbs
+
+
+def test_slurm_gets_a_task_for_each_gpu(cloud):
+    cloud.launch("slurm", *LAUNCHERS["slurm"], "--cpus-per-task=3", "--", "--workdir=w")
+    assert {"--nodes=2", "--ntasks-per-node=4", "--gpus-per-node=4", "--time=60"} <= {
+        *cloud.calls("sbatch")[0]
+    }
+    assert "--cpus-per-task=3" in cloud.calls("srun")[0]
+
+
+def test_xpk_gets_the_pushed_image_and_a_command_of_one_line(cloud):
+    """xpk pastes the command into a YAML block, which a line break would end."""
+    cloud.launch("gke", *LAUNCHERS["gke"], "--", *awkward_words())
+    (build, push), [create] = cloud.calls("docker"), cloud.calls("xpk")
+    image = LAUNCHERS["gke"][3]
+    assert f"--tag={image}" in build
+    assert push == ["push", image]
+    assert {f"--docker-image={image}", "--workload=mall", "--cluster=pods", "--priority=high"} <= {*create}
+    assert create[-1].startswith("--command=exec reidjax") and "\n" not in create[-1]
+
+
+def test_the_extras_that_the_launchers_install_exist():
+    extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {"tpu", "gcs"} <= extras.keys()
+    for name in ("Dockerfile", "tpu_vm.sh"):
+        assert "[tpu,gcs]" in (CHECKOUT / "launch" / name).read_text()
+
+
+def test_local_processes_meet_on_loopback_and_any_failure_counts(cloud):
+    cloud.script(statuses="7")
+    cloud.launch("local", "2", "3", "--", "--workdir=w", status=7)
+    first, second = (each for [each] in cloud.calls("environment"))
+    assert {first.pop("JAX_PROCESS_ID"), second.pop("JAX_PROCESS_ID")} == {"0", "1"}
+    assert first == second
+    assert first.pop("JAX_COORDINATOR_ADDRESS").startswith("127.0.0.1:")
+    assert first == {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3", "JAX_NUM_PROCESSES": "2"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_local_processes_get_one_signal_and_time_to_save(number, cloud):
+    cloud.script(linger="")
+    process = cloud.start(
+        *(CHECKOUT / "launch" / "local.sh", "2", "1", "--", "--workdir=w"),
+        process_group=0,
+        # Tests that run in a shell's background inherit an ignored SIGINT, which bash cannot trap.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while len(cloud.calls("waiting")) < 2 and process.poll() is None:
+        time.sleep(0.01)
+    os.killpg(process.pid, number)
+    assert process.wait(timeout=30) == 130
+    assert cloud.calls("signals") == [[signal.SIGTERM]] * 2
+    process.communicate()
+
+
+def test_shellcheck():
+    program = shutil.which("shellcheck", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    scripts = sorted(CHECKOUT.glob("launch/*.sh"))
+    checked = subprocess.run([program, *scripts], cwd=CHECKOUT, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
