@@ -1,5 +1,6 @@
 import os
 import random
+import resource
 import signal
 import time
 
@@ -8,7 +9,7 @@ import pytest
 from runs import arguments, assert_same_weights, finish, metrics, spawn
 
 import reidjax
-from reidjax.training import checkpoints, loop
+from reidjax.training import log, loop
 
 # 23 steps cannot be shared out among calls, so each is a call, and a chance to save.
 OFTEN = {"source.rounds": 1, "target.steps": 23, "target.passes": "none", "checkpoint.minutes": 0}
@@ -65,17 +66,25 @@ def test_a_killed_run_equals_an_unbroken_one(data, trained, tmp_path, command):
     assert len(list((tmp_path / "broken" / "checkpoints").iterdir())) == 4
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(data, trained, tmp_path, command, monkeypatch):
-    write_json = checkpoints.files.write_json
+@pytest.mark.parametrize("room", [0, 1.5], ids=["no write succeeds", "the model fits, the state does not"])
+def test_a_full_disk_leaves_the_last_checkpoint_whole(room, data, trained, tmp_path, command, monkeypatch):
+    """A limit on the size of files makes the system refuse writes, in every library and thread."""
+    wishes, limits = loop.Loop._wishes, resource.getrlimit(resource.RLIMIT_FSIZE)
+    size = int(room * (trained / "model" / "weights.safetensors").stat().st_size)
 
-    def filling(path, value):
-        if value.get("total_steps", 0) > 10:
-            raise OSError(28, "No space left on device")
-        write_json(path, value)
+    def filling(self):
+        if self._at.total_steps == 6:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        return wishes(self)
 
-    monkeypatch.setattr(checkpoints.files, "write_json", filling)
-    words = arguments("adapt", tmp_path, trained, data, OFTEN | {"target.rounds": 1})
-    assert "No space left" in command(*words, status=2).err
+    monkeypatch.setattr(loop.Loop, "_wishes", filling)
+    monkeypatch.setattr(log, "FLUSH_SECONDS", 0)
+    words = arguments("adapt", tmp_path, trained, data, OFTEN | {"target.rounds": 1, "source.rounds": 0})
+    try:
+        error = command(*words, status=2).err
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Cannot write a checkpoint" in error and "File too large" in error
     last = saved(tmp_path)[-1]
     monkeypatch.undo()
     assert f"resuming from {last}" in command(*words).err

@@ -1,32 +1,51 @@
 """What a run tells its user while it goes: lines on standard error, and TensorBoard scalars."""
 
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from etils import epath
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
 from reidjax import parallel, progress
 
+FLUSH_SECONDS = 30
+
 
 class Log:
-    """Silent on all hosts but the primary."""
+    """Silent on all hosts but the primary.
+
+    tensorboardX's `SummaryWriter` is no use here: a full disk ends its thread, and its next caller waits for ever.
+    """
 
     def __init__(self, folder: epath.Path, first_step: int) -> None:
-        # Events that a killed run wrote after its last checkpoint are superseded.
-        purge = first_step + 1 if first_step else None
-        self._writer = (
-            SummaryWriter(str(folder), purge_step=purge, flush_secs=30) if parallel.is_primary() else None
-        )
+        self._writer = EventsWriter(str(folder / "events")) if parallel.is_primary() else None
+        self._flushed = time.monotonic()
+        if first_step:
+            # Events that a killed run wrote after its last checkpoint are superseded.
+            self._write(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def say(self, line: str) -> None:
         if self._writer:
             progress.say(line)
 
     def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
-        if self._writer:
-            for name, value in values.items():
-                self._writer.add_scalar(f"{group}/{name}", value, step)
+        for name, value in values.items():
+            self._write(step=step, summary=scalar(f"{group}/{name}", value))
 
     def close(self) -> None:
         if self._writer:
-            self._writer.close()
+            with suppress(OSError):
+                self._writer.close()
+
+    def _write(self, **fields: Any) -> None:
+        if self._writer:
+            # The next checkpoint reports a full disk, and stops all hosts together.
+            with suppress(OSError):
+                self._writer.write_event(Event(wall_time=time.time(), **fields))
+                if time.monotonic() - self._flushed > FLUSH_SECONDS:
+                    self._flushed = time.monotonic()
+                    self._writer.flush()
