@@ -2,8 +2,10 @@
 
 import functools
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from tqdm import tqdm
 
 from reidjax.errors import UserError
 
@@ -170,18 +173,53 @@ def join_hosts() -> None:
     `JAX_COORDINATOR_ADDRESS`, `JAX_NUM_PROCESSES` and `JAX_PROCESS_ID` say who they are. On Cloud TPU and
     under Slurm, JAX finds that out by itself.
     """
-    address, count, index = map(
-        os.environ.get, ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")
-    )
-    jax.distributed.initialize(
-        address,
-        int(count) if count else None,
-        int(index) if index else None,
-        # JAX would otherwise listen on every interface, even for a run on 127.0.0.1.
-        coordinator_bind_address=address,
-        heartbeat_timeout_seconds=60,
-        shutdown_timeout_seconds=60,
-    )
+    names = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+    address, count, index = map(os.environ.get, names)
+    local = (address or "").startswith(("127.0.0.1:", "localhost:"))
+    # The service swallows SIGTERM, which the loop handles itself.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            address,
+            int(count) if count else None,
+            int(index) if index else None,
+            # Even when told all three, JAX would ask Kubernetes or a metadata server.
+            cluster_detection_method="deactivate" if address and count and index else None,
+            # JAX would listen on every interface, even for a run on 127.0.0.1.
+            coordinator_bind_address=address if local else None,
+            heartbeat_timeout_seconds=60,
+            shutdown_timeout_seconds=60,
+        )
+    except (ValueError, IndexError) as error:
+        raise UserError(
+            f"Cannot tell who the other hosts are: {error}\nOutside Cloud TPU and Slurm, "
+            f"--distributed needs {names[0]} (HOST:PORT), {names[1]} and {names[2]}."
+        ) from None
+    if local:
+        _keep_collectives_on_loopback()
+    sys.excepthook = _leave_at_once
+    # On CPUs the first exchange gives up after 30 s, so it comes before hosts drift apart reading data.
+    from_all("")
+    if not is_primary():
+        tqdm.__init__ = functools.partialmethod(tqdm.__init__, disable=True)
+
+
+def _keep_collectives_on_loopback() -> None:
+    """Gloo listens on the address of the machine's name, and JAX has no public setting for another."""
+    from jax._src import distributed, lib, xla_bridge
+
+    client: Any = distributed.global_state.client
+    gloo = lib._jax.make_gloo_tcp_collectives(client, hostname="127.0.0.1")
+    xla_bridge.register_backend_factory("cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False)
+
+
+def _leave_at_once(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """On a usual exit JAX waits for the other hosts, which would be waiting for this one."""
+    if "Gloo" in str(error):
+        print("reidjax: Lost another host. The same command resumes the run.", file=sys.stderr)
+    else:
+        sys.__excepthook__(kind, error, traceback)
+    os._exit(1)
 
 
 def is_primary() -> bool:
@@ -207,3 +245,24 @@ def across_hosts(function: Callable[[slice], np.ndarray], count: int) -> np.ndar
 def from_primary(tree: Tree) -> Tree:
     """The primary host's values. The others pass arrays of the same shapes and types."""
     return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
+def from_all(text: str) -> list[str]:
+    """The first kilobyte of each host's text, once all have called this."""
+    if jax.process_count() == 1:
+        return [text]
+    padded = np.frombuffer(text.encode(errors="replace")[:1024].ljust(1024), np.uint8)
+    return [bytes(row).decode(errors="ignore").rstrip() for row in multihost_utils.process_allgather(padded)]
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """Hosts leave this block together, and all with an error if any meets a user's mistake or a file's."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        from_all(str(error))
+        raise
+    for host, message in enumerate(from_all("")):
+        if message:
+            raise UserError(f"On host {host}: {message}")

@@ -41,11 +41,17 @@ class Checkpoints:
 
     def latest(self) -> tuple[epath.Path, Position] | None:
         whole = self._whole()
+        if len(set(parallel.from_all(whole[-1].name if whole else ""))) > 1:
+            raise UserError(
+                f"The hosts see different checkpoints in {self._folder}. "
+                "Give them a work folder that they all share, such as one on gs://."
+            )
         return (whole[-1], Position(**files.read_json(whole[-1] / POSITION))) if whole else None
 
     def save(self, position: Position, model: Model, arrays: Any = None, plan: Plan | None = None) -> None:
         """Between stages the model is all there is. Within one, `arrays` and `plan` hold the rest."""
-        self.wait()
+        with parallel.failing_together():
+            self.wait()
         if parallel.is_primary():
             self._writing = self._writer.submit(self._write, asdict(position), model, arrays, plan)
 
@@ -56,6 +62,10 @@ class Checkpoints:
             raise UserError(
                 f"Cannot write a checkpoint in {self._folder}: {error}. The earlier ones are whole."
             )
+
+    def close(self) -> None:
+        """Lets a checkpoint under way finish, even if the run has failed."""
+        self._writer.shutdown()
 
     def restore(self, checkpoint: epath.Path, template: Any) -> tuple[Any, Plan]:
         """The saved arrays, in the structure of `template`, and the plan."""

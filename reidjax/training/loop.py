@@ -44,7 +44,7 @@ class Loop:
     def run(self, stages: Sequence[Stage], model: Model, baseline: str | None) -> dict[str, Any]:
         """Publishes the last model, and returns `metrics.json`. `baseline` names `model`'s own score, if wanted."""
         self._good = model
-        with closing(self._log):
+        with closing(self._log), closing(self._checkpoints):
             if self._resumed:
                 self._log.say(f"resuming from {self._resumed}")
                 self._good = replace(model, variables=read_model(self._resumed)[1])
@@ -57,9 +57,7 @@ class Loop:
                 self._score(self._good, "last good model")
                 self._publish(stopped=str(collapse))
                 raise Collapse(f"{collapse} The last good model is in {self._workdir.model}.") from None
-            finally:
-                self._checkpoints.wait()
-        return self._publish(stopped=None)
+            return self._publish(stopped=None)
 
     def _run_stage(self, stage: Stage) -> None:
         at = self._at
@@ -123,6 +121,9 @@ class Loop:
                 )
                 self._last_save = time.monotonic()
                 if stop:
+                    # Slurm and Kubernetes end all hosts once one has left.
+                    with parallel.failing_together():
+                        self._checkpoints.wait()
                     raise Interrupted(f"Saved at step {at.total_steps}. The same command resumes the run.")
         return parallel.one_replica(replicas)
 
@@ -166,7 +167,9 @@ class Loop:
         at = self._position()
         metrics = {"scores": at.scores, "rounds": at.rounds, "stopped": stopped, "steps": at.total_steps}
         metrics |= {"skipped_steps": at.skipped_steps, "seconds": at.seconds, "devices": parallel.describe()}
-        if parallel.is_primary():
-            self._good.save(self._workdir.model)
-            files.write_json(self._workdir.metrics, metrics)
+        with parallel.failing_together():
+            self._checkpoints.wait()
+            if parallel.is_primary():
+                self._good.save(self._workdir.model)
+                files.write_json(self._workdir.metrics, metrics)
         return metrics

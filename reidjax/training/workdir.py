@@ -1,7 +1,12 @@
 """A run's work folder, which belongs to one config, one pair of data sets and one process at a time."""
 
+import hashlib
+import json
+import secrets
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import filelock
@@ -11,6 +16,8 @@ from flax.traverse_util import flatten_dict
 from reidjax import files, parallel
 from reidjax.errors import UserError
 from reidjax.training.config import INCIDENTAL, RunSettings
+
+LEASE_SECONDS = 15.0
 
 
 class Workdir:
@@ -37,22 +44,36 @@ class Workdir:
     @contextmanager
     def claimed(self, fingerprints: dict[str, str | None]) -> Iterator[None]:
         """Holds the folder for a run on the data with these fingerprints."""
-        if self._holds_a_run():
-            self._refuse_changes(self._data, fingerprints, "other data")
+        essential = {name: value for name, value in self._settings.items() if name not in INCIDENTAL}
+        digests = parallel.from_all(
+            hashlib.sha256(json.dumps([essential, fingerprints]).encode()).hexdigest()
+        )
+        for host, digest in enumerate(digests):
+            if digest != digests[0]:
+                raise UserError(
+                    f"Host {host} has other settings or data than host 0. Give all the same command and files."
+                )
         with ExitStack() as stack:
-            if parallel.is_primary():
-                self.path.mkdir(parents=True, exist_ok=True)
-                if "://" not in str(self.path):
-                    # The system frees this lock when its process ends, so a killed run never blocks its restart.
-                    try:
-                        stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-                    except filelock.Timeout:
-                        raise UserError(
-                            f"Another run is using {self.path}. Stop it, or choose another --workdir."
-                        ) from None
-                files.write_json(self._data, fingerprints)
-                files.write_json(self._config, self._settings)
+            with parallel.failing_together():
+                if parallel.is_primary():
+                    self._claim(stack, fingerprints)
             yield
+
+    def _claim(self, stack: ExitStack, fingerprints: dict[str, str | None]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = self.path / ".lock"
+        try:
+            # The system frees a file lock when its process ends, so a killed run never blocks its restart.
+            stack.enter_context(_lease(lock) if "://" in str(lock) else filelock.FileLock(lock, timeout=0))
+        except filelock.Timeout:
+            raise UserError(
+                f"Another run is using {self.path}. Stop it, or choose another --workdir."
+            ) from None
+        if self._holds_a_run():
+            self._refuse_changes(self._config, self._settings, "another config")
+            self._refuse_changes(self._data, fingerprints, "other data")
+        files.write_json(self._data, fingerprints)
+        files.write_json(self._config, self._settings)
 
     def _holds_a_run(self) -> bool:
         """A run that failed before its first checkpoint left nothing to protect."""
@@ -70,3 +91,29 @@ class Workdir:
                     f"{self.path} holds a run with {what}: its {'.'.join(key)} is {stored.get(key)}, not {asked[key]}. "
                     "Repeat that run's command to resume it, or choose another --workdir."
                 )
+
+
+@contextmanager
+def _lease(file: epath.Path) -> Iterator[None]:
+    """A bucket has no locks. A live run keeps rewriting this file, so one that stays the same is a dead run's."""
+    with suppress(FileNotFoundError):
+        seen = file.read_text()
+        time.sleep(LEASE_SECONDS)
+        if file.read_text() != seen:
+            raise filelock.Timeout(str(file))
+    released = threading.Event()
+
+    def renew() -> None:
+        while not released.wait(LEASE_SECONDS / 3):
+            with suppress(OSError):
+                file.write_text(secrets.token_hex())
+
+    file.write_text(secrets.token_hex())
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        released.set()
+        renewer.join()
+        file.unlink(missing_ok=True)

@@ -1,0 +1,201 @@
+"""Runs of several processes, which talk over 127.0.0.1."""
+
+import json
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import filelock
+import jax
+import numpy as np
+import psutil
+import pytest
+from runs import arguments, assert_same_weights, finish, metrics, spawn
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from reidjax import parallel
+from reidjax.cli import main
+
+# SGD, because Adam turns the rounding of a gradient near zero into a whole step.
+# A prime count of steps makes each one a call: it is logged, and the run can stop after it.
+STEADY = {"target.optimiser": "sgd", "target.steps": 23, "target.passes": "none"}
+SHORT = {"target.optimiser": "sgd", "target.rounds": 1}
+QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+SETTINGS = {
+    "adapt": STEADY,
+    "vitreid": SHORT,
+    "adversarial": SHORT,
+    "supervised": {"source.optimiser": "sgd", "source.rounds": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def words(data, trained):
+    return lambda method, workdir: arguments(method, workdir, trained, data, SETTINGS[method])
+
+
+@pytest.fixture(scope="module")
+def alone(words, tmp_path_factory):
+    """Holds each method's work folder, from one process with one device."""
+    folder = tmp_path_factory.mktemp("alone")
+    for method in SETTINGS:
+        assert main(words(method, folder / method)) == 0
+    return folder
+
+
+@pytest.fixture
+def hosts():
+    """Starts a process with two devices for each list of (words, expected status)."""
+    started = []
+
+    def start(*scripts):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        for index, ((first, status), *rest) in enumerate(scripts):
+            commands = json.dumps([([*first, "--distributed"], status), *rest])
+            place = {"JAX_NUM_PROCESSES": str(len(scripts)), "JAX_PROCESS_ID": str(index)}
+            script = Path(__file__).with_name("several_commands.py")
+            started.append(spawn([script, commands], 2, JAX_COORDINATOR_ADDRESS=address, **place, **QUICK))
+        return started[-len(scripts) :]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def losses(workdir):
+    events = EventAccumulator(str(workdir)).Reload()
+    names = [name for name in events.Tags()["scalars"] if name.endswith(("/loss", "/gradient_norm"))]
+    return {(name, event.step): event.value for name in names for event in events.Scalars(name)}
+
+
+def assert_same_run(first, second):
+    assert losses(first)
+    assert losses(second) == pytest.approx(losses(first), rel=1e-3)
+    assert_same_weights(first, second, atol=1e-4)
+    one, other = ([each | {"seconds": 0} for each in metrics(run)["rounds"]] for run in (first, second))
+    assert one == other
+
+
+def wait_for(path, pattern, *processes, count=1):
+    while len(list(path.glob(pattern))) < count:
+        for process in processes:
+            assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.005)
+
+
+def listening(process):
+    sockets = psutil.Process(process.pid).net_connections()
+    return [each.laddr.ip.removeprefix("::ffff:") for each in sockets if not each.raddr]
+
+
+def test_four_devices_agree_with_one_and_open_no_port(words, alone, tmp_path):
+    process = spawn(["-m", "reidjax", *words("adapt", tmp_path)], devices=4, **QUICK)
+    wait_for(tmp_path, "events*", process)
+    assert listening(process) == []
+    finish(process)
+    assert_same_run(alone / "adapt", tmp_path)
+
+
+def test_two_hosts_agree_with_one_on_every_method(words, alone, tmp_path, hosts):
+    script = [(words(method, tmp_path / method), 0) for method in SETTINGS]
+    pair = hosts(script, script)
+    wait_for(tmp_path / "adapt", "events*", *pair)
+    assert [set(listening(process)) for process in pair] == [{"127.0.0.1"}] * 2
+    (out, err), others = map(finish, pair)
+    assert "The model is in" in out and "round 2/2" in err
+    assert not any(word in "".join(others) for word in ("mAP", "round", "images", "step"))
+    assert len(metrics(tmp_path / "adapt")["rounds"]) == 2
+    for method in SETTINGS:
+        assert metrics(tmp_path / method)["devices"].startswith("4 ×")
+        assert len(list((tmp_path / method).glob("events*"))) == 1
+        assert_same_run(alone / method, tmp_path / method)
+
+
+def test_a_run_goes_on_after_a_signal_a_death_and_a_move_to_one_device(
+    words, alone, tmp_path, hosts, command
+):
+    run = words("adapt", tmp_path)
+    pair = hosts(*[[(run, 130), ([*run, "--config.checkpoint.minutes=0"], 0)]] * 2)
+    wait_for(tmp_path, "events*", *pair)
+    pair[1].send_signal(signal.SIGTERM)
+    wait_for(tmp_path, "checkpoints/*/position.json", *pair)
+    [stopped] = tmp_path.glob("checkpoints/*")
+    wait_for(tmp_path, "checkpoints/*/position.json", *pair, count=2)
+    pair[1].kill()
+    pair[0].wait(timeout=90)
+    _, error = finish(pair[0], status=1)
+    assert f"resuming from {stopped}" in error
+    assert "Lost another host" in error and "Traceback" not in error
+    assert "resuming" in command(*run, "--config.recompute=true").err
+    assert_same_weights(alone / "adapt", tmp_path, atol=1e-4)
+
+
+def test_what_stops_one_host_stops_all(words, alone, data, tmp_path, hosts):
+    fresh, locked = words("supervised", tmp_path / "fresh"), words("supervised", tmp_path)
+    cases = {
+        "Another run is using": (locked, locked),
+        "other settings or data": (fresh, [*fresh, "--config.seed=1"]),
+        "other settings or data than": (fresh, [*fresh, f"--source={data.target}"]),
+        "a work folder that they all share": (words("supervised", alone / "supervised"), fresh),
+    }
+    with filelock.FileLock(tmp_path / ".lock"):
+        pair = hosts(*([(case[index], 2) for case in cases.values()] for index in (0, 1)))
+        for _, error in map(finish, pair):
+            refusals = [line for line in error.splitlines() if line.startswith("reidjax: ")]
+            assert all(cause in line for cause, line in zip(cases, refusals, strict=True))
+
+
+@pytest.fixture
+def joining(monkeypatch):
+    """What `join_hosts` asks of JAX, which here refuses as it does outside a cluster."""
+    asked = {}
+
+    def initialize(*_, **options):
+        asked.update(options)
+        raise ValueError("coordinator_address should be defined.")
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    for name in ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"):
+        monkeypatch.delenv(name, raising=False)
+    return asked
+
+
+def test_jax_looks_for_a_cluster_only_where_the_hosts_are_not_named(joining, monkeypatch, command):
+    assert "JAX_COORDINATOR_ADDRESS" in command("train", "--distributed", "--workdir=w", status=2).err
+    assert joining["cluster_detection_method"] is None
+    monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", "127.0.0.1:1")
+    monkeypatch.setenv("JAX_NUM_PROCESSES", "2")
+    monkeypatch.setenv("JAX_PROCESS_ID", "0")
+    command("train", "--distributed", "--workdir=w", status=2)
+    assert joining["cluster_detection_method"] == "deactivate"
+
+
+@pytest.mark.parametrize(("count", "devices"), [(1, 1), (2, 2), (3, 1), (8, 4)])
+def test_the_hosts_shares_make_up_each_batch_and_each_data_set(count, devices, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: count)
+    monkeypatch.setattr(jax, "local_device_count", lambda: devices)
+
+    def on_each_host(function, *inputs):
+        for index in range(count):
+            monkeypatch.setattr(jax, "process_index", lambda index=index: index)
+            yield function(*inputs)
+
+    batches = np.arange(3 * count * devices * 5).reshape(3, -1)
+    shares = np.concatenate(list(on_each_host(parallel.deal, batches)))
+    np.testing.assert_array_equal(np.hstack(shares), batches)
+    for size in range(count, 40):
+        rows, parts = np.arange(size) + 1, []
+
+        def gather(part, parts=parts):
+            parts.append(part)
+            return np.stack((parts + [part] * count)[:count])
+
+        monkeypatch.setattr(parallel.multihost_utils, "process_allgather", gather)
+        *_, last = on_each_host(parallel.across_hosts, rows.__getitem__, size)
+        np.testing.assert_array_equal(last, rows)
+        assert all(len(part) == -(-size // count) for part in parts)
