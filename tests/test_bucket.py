@@ -35,7 +35,7 @@ class Bucket(MemoryFileSystem):
 
 
 class Elsewhere:
-    """Stands in for Orbax and tensorboardX's writer, which each reach a bucket through a client of their own."""
+    """Stands in for Orbax and tensorboardX's writer, which reach a bucket through their own clients."""
 
     def save(self, path, tree):
         (path / "arrays").write_bytes(serialization.msgpack_serialize(tree))
@@ -67,6 +67,7 @@ def bucket(monkeypatch, tmp_path):
     )
     monkeypatch.setattr(checkpoints, "_orbax", Elsewhere)
     monkeypatch.setitem(record_writer.REGISTERED_FACTORIES, "gs", Elsewhere())
+    monkeypatch.setattr(workdir, "find_spec", lambda name: True)
     monkeypatch.setattr(workdir, "LEASE_SECONDS", 0.6)
     monkeypatch.chdir(tmp_path)
     yield store
@@ -92,3 +93,9 @@ def test_a_run_resumes_from_a_bucket_and_holds_it_alone(data, trained, command, 
     (run / "model").rmtree()
     assert f"resuming from {within[-1]}" in command(*words).err
     assert (run / "model" / "weights.safetensors").read_bytes() == weights
+
+
+def test_a_bucket_needs_its_extra(data, trained, command, monkeypatch):
+    monkeypatch.setattr(workdir, "find_spec", lambda name: None)
+    words = arguments("supervised", RUN, trained, data, {"source.rounds": 1})
+    assert "reidjax[gcs]" in command(*words, status=2).err

@@ -132,6 +132,8 @@ def test_a_run_goes_on_after_a_signal_a_death_and_a_move_to_one_device(
     assert "Lost another host" in error and "Traceback" not in error
     assert "resuming" in command(*run, "--config.recompute=true").err
     assert_same_weights(alone / "adapt", tmp_path, atol=1e-4)
+    last = "target/loss", 46
+    assert losses(tmp_path)[last] == pytest.approx(losses(alone / "adapt")[last], rel=1e-3)
 
 
 def test_what_stops_one_host_stops_all(words, alone, data, tmp_path, hosts):

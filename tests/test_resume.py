@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import random
 import resource
@@ -6,9 +7,10 @@ import time
 
 import filelock
 import pytest
-from runs import arguments, assert_same_weights, finish, metrics, spawn
+from runs import arguments, assert_same_weights, metrics
 
 import reidjax
+from reidjax.cli import main
 from reidjax.training import log, loop
 
 # 23 steps cannot be shared out among calls, so each is a call, and a chance to save.
@@ -41,7 +43,9 @@ def test_a_run_stopped_by_signals_equals_an_unbroken_one(
         )
         assert reidjax.load(saved(tmp_path / "broken")[-1]).encoder.size == (32, 16)
     monkeypatch.undo()
-    command(*arguments(method, tmp_path / "broken", trained, data, settings | {"checkpoint.keep": 1}))
+    # By a relative path, which Orbax would refuse.
+    monkeypatch.chdir(tmp_path)
+    command(*arguments(method, "broken", trained, data, settings | {"checkpoint.keep": 1}))
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
     whole, broken = metrics(tmp_path / "whole"), metrics(tmp_path / "broken")
     assert (whole["scores"], len(whole["rounds"])) == (broken["scores"], len(broken["rounds"]))
@@ -50,17 +54,25 @@ def test_a_run_stopped_by_signals_equals_an_unbroken_one(
 def test_a_killed_run_equals_an_unbroken_one(data, trained, tmp_path, command):
     """Saves follow each other without a pause, so most kills land in the middle of one."""
     kills, rng = int(os.environ.get("KILLS", 2)), random.Random(0)
-    settings = OFTEN | {"target.rounds": 1 + kills // 2}
+    settings = OFTEN | {"target.rounds": 1 + kills}
     command(*arguments("adapt", tmp_path / "whole", trained, data, settings | {"checkpoint.minutes": 5}))
-    words = ["-m", "reidjax", *arguments("adapt", tmp_path / "broken", trained, data, settings)]
+    words, torn = arguments("adapt", tmp_path / "broken", trained, data, settings), 0
+    # Each run is a fresh process, but for its imports.
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["reidjax.methods.run", "reidjax.methods.adapt"])
     for _ in range(kills):
-        before, process = saved(tmp_path / "broken")[-1:], spawn(words)
-        while process.poll() is None and saved(tmp_path / "broken")[-1:] == before:
+        before, process = saved(tmp_path / "broken")[-1:], processes.Process(target=main, args=[words])
+        process.start()
+        while process.is_alive() and saved(tmp_path / "broken")[-1:] == before:
             time.sleep(0.01)
         time.sleep(rng.uniform(0, 0.3))
         process.kill()
-        finish(process, -signal.SIGKILL)
-    assert "resuming" in finish(spawn(words))[1]
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        folders = set((tmp_path / "broken").glob("checkpoints/*"))
+        torn += len(folders) > len(saved(tmp_path / "broken"))
+    assert "resuming" in command(*words).err
+    print(f"{torn} of {kills} kills left a checkpoint half written")
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
     # Two within a stage, and the end of each stage.
     assert len(list((tmp_path / "broken" / "checkpoints").iterdir())) == 4

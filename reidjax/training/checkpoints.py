@@ -35,7 +35,8 @@ class Checkpoints:
     """Writes in the background. A checkpoint counts once its position is there, which is written last."""
 
     def __init__(self, folder: epath.Path, keep: int) -> None:
-        self._folder, self._keep = folder, keep
+        # Orbax refuses a relative path, and `resolve` would make a local one of gs://.
+        self._folder, self._keep = folder if "://" in str(folder) else folder.resolve(), keep
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 

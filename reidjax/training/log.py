@@ -18,7 +18,8 @@ FLUSH_SECONDS = 30
 class Log:
     """Silent on all hosts but the primary.
 
-    tensorboardX's `SummaryWriter` is no use here: a full disk ends its thread, and its next caller waits for ever.
+    It avoids `SummaryWriter`, whose thread ends on a full disk, after which logging blocks for ever.
+    A failed write is left to the next checkpoint, which reports it and stops all hosts together.
     """
 
     def __init__(self, folder: epath.Path, first_step: int) -> None:
@@ -36,16 +37,20 @@ class Log:
         for name, value in values.items():
             self._write(step=step, summary=scalar(f"{group}/{name}", value))
 
+    def flush(self) -> None:
+        self._flushed = time.monotonic()
+        if self._writer:
+            with suppress(OSError):
+                self._writer.flush()
+
+    def _write(self, **fields: Any) -> None:
+        if self._writer:
+            with suppress(OSError):
+                self._writer.write_event(Event(wall_time=time.time(), **fields))
+        if time.monotonic() - self._flushed > FLUSH_SECONDS:
+            self.flush()
+
     def close(self) -> None:
         if self._writer:
             with suppress(OSError):
                 self._writer.close()
-
-    def _write(self, **fields: Any) -> None:
-        if self._writer:
-            # The next checkpoint reports a full disk, and stops all hosts together.
-            with suppress(OSError):
-                self._writer.write_event(Event(wall_time=time.time(), **fields))
-                if time.monotonic() - self._flushed > FLUSH_SECONDS:
-                    self._flushed = time.monotonic()
-                    self._writer.flush()

@@ -42,7 +42,7 @@ class Loop:
         self._started = self._last_save - self._at.seconds
 
     def run(self, stages: Sequence[Stage], model: Model, baseline: str | None) -> dict[str, Any]:
-        """Publishes the last model, and returns `metrics.json`. `baseline` names `model`'s own score, if wanted."""
+        """Publishes the last model, and returns `metrics.json`. `baseline` names `model`'s own score."""
         self._good = model
         with closing(self._log), closing(self._checkpoints):
             if self._resumed:
@@ -80,7 +80,7 @@ class Loop:
         self._good = stage.model(state)
         self._score(self._good, stage.outcome)
         at.stage, at.round = at.stage + 1, 0
-        self._checkpoints.save(self._position(), self._good)
+        self._save(self._good)
 
     def _begin_round(self, stage: Stage, state: State, plan: Plan) -> tuple[State, Plan]:
         at, before = self._at, stage.model(state)
@@ -116,16 +116,19 @@ class Loop:
             stage_done = (at.round + 1, at.step) == (stage.rounds, stage.steps)
             if (save or stop) and not stage_done:
                 state = parallel.one_replica(replicas)
-                self._checkpoints.save(
-                    self._position(), stage.model(state), (state, self._good.variables), plan
-                )
-                self._last_save = time.monotonic()
+                self._save(stage.model(state), (state, self._good.variables), plan)
                 if stop:
                     # Slurm and Kubernetes end all hosts once one has left.
                     with parallel.failing_together():
                         self._checkpoints.wait()
                     raise Interrupted(f"Saved at step {at.total_steps}. The same command resumes the run.")
         return parallel.one_replica(replicas)
+
+    def _save(self, model: Model, arrays: Any = None, plan: Plan | None = None) -> None:
+        # A resumed run does not log the steps before its checkpoint again.
+        self._log.flush()
+        self._checkpoints.save(self._position(), model, arrays, plan)
+        self._last_save = time.monotonic()
 
     def _wishes(self) -> np.ndarray:
         save = time.monotonic() - self._last_save >= 60 * self._settings.checkpoint.minutes
@@ -151,9 +154,8 @@ class Loop:
         if self._evaluation is None:
             return
         scores = self._evaluation.score(model)
-        self._log.say(
-            f"{name or f'after round {self._at.round}'}: mAP {scores['map']:.1f}, rank-1 {scores['rank1']:.1f}"
-        )
+        title = name or f"after round {self._at.round}"
+        self._log.say(f"{title}: mAP {scores['map']:.1f}, rank-1 {scores['rank1']:.1f}")
         shown = {key: scores[key] for key in ("map", "rank1", "minp")}
         auc = {"auc": scores["verification"]["auc"]} if scores["verification"] else {}
         self._log.scalars("test", shown | auc, self._at.total_steps)

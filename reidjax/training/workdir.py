@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any
 
 import filelock
@@ -28,6 +29,9 @@ class Workdir:
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
         self._config, self._data = self.path / "config.json", self.path / "data.json"
         self._settings = settings.model_dump(mode="json")
+        self._remote = "://" in str(self.path)
+        if self._remote and not (str(path).startswith("gs://") and find_spec("gcsfs")):
+            raise UserError("A work folder is local, or on gs:// after `pip install 'reidjax[gcs]'`.")
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
         if self._holds_a_run():
@@ -50,9 +54,7 @@ class Workdir:
         )
         for host, digest in enumerate(digests):
             if digest != digests[0]:
-                raise UserError(
-                    f"Host {host} has other settings or data than host 0. Give all the same command and files."
-                )
+                raise UserError(f"Host {host} has other settings or data than host 0. Give all the same.")
         with ExitStack() as stack:
             with parallel.failing_together():
                 if parallel.is_primary():
@@ -64,7 +66,7 @@ class Workdir:
         lock = self.path / ".lock"
         try:
             # The system frees a file lock when its process ends, so a killed run never blocks its restart.
-            stack.enter_context(_lease(lock) if "://" in str(lock) else filelock.FileLock(lock, timeout=0))
+            stack.enter_context(_lease(lock) if self._remote else filelock.FileLock(lock, timeout=0))
         except filelock.Timeout:
             raise UserError(
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
@@ -88,14 +90,15 @@ class Workdir:
         for key in asked:
             if key[0] not in INCIDENTAL and stored.get(key) != asked[key]:
                 raise UserError(
-                    f"{self.path} holds a run with {what}: its {'.'.join(key)} is {stored.get(key)}, not {asked[key]}. "
+                    f"{self.path} holds a run with {what}: "
+                    f"its {'.'.join(key)} is {stored.get(key)}, not {asked[key]}. "
                     "Repeat that run's command to resume it, or choose another --workdir."
                 )
 
 
 @contextmanager
 def _lease(file: epath.Path) -> Iterator[None]:
-    """A bucket has no locks. A live run keeps rewriting this file, so one that stays the same is a dead run's."""
+    """A bucket has no locks. A live run keeps rewriting this file, and a killed one does not."""
     with suppress(FileNotFoundError):
         seen = file.read_text()
         time.sleep(LEASE_SECONDS)
