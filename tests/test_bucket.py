@@ -79,7 +79,15 @@ def test_a_run_resumes_from_a_bucket_and_holds_it_alone(data, trained, command, 
     words, run = arguments("supervised", RUN, trained, data, settings), epath.Path(RUN)
     command(*words)
     names = {each.name.partition(".out")[0] for each in run.iterdir()}
-    assert names == {"config.json", "data.json", "metrics.json", "checkpoints", "model", "events"}
+    assert names == {
+        "config.json",
+        "data.json",
+        "metrics.json",
+        "report.html",
+        "checkpoints",
+        "model",
+        "events",
+    }
     *within, last = sorted((run / "checkpoints").iterdir())
     assert len(within) == 2
     weights = (run / "model" / "weights.safetensors").read_bytes()

@@ -70,7 +70,7 @@ class Checkpoints:
 
     def restore(self, checkpoint: epath.Path, template: Any) -> tuple[Any, Plan]:
         """The saved arrays, in the structure of `template`, and the plan."""
-        stored = _orbax().restore(checkpoint.resolve() / "state")
+        stored = _orbax().restore(checkpoint / "state")
         arrays = jax.tree.map_with_path(lambda path, _: stored["arrays"][_name(path)], template)
         return jax.tree.map(np.asarray, (arrays, stored["plan"]))
 
@@ -88,7 +88,7 @@ class Checkpoints:
         model.save(checkpoint / "model")
         if arrays is not None:
             flat = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(arrays)}
-            _orbax().save(checkpoint.resolve() / "state", {"arrays": flat, "plan": plan})
+            _orbax().save(checkpoint / "state", {"arrays": flat, "plan": plan})
         files.write_json(checkpoint / POSITION, position)
         within_stages = [each for each in self._whole() if (each / "state").exists()]
         for old in within_stages[: -self._keep]:
