@@ -28,8 +28,8 @@ def test_a_run_stopped_by_signals_equals_an_unbroken_one(
     settings = OFTEN | {"checkpoint.minutes": 5}
     command(*arguments(method, tmp_path / "whole", trained, data, settings))
     wishes = loop.Loop._wishes
-    # In the middle of a round, then at its very end.
-    for step, number in ((10, signal.SIGTERM), (25, signal.SIGINT)):
+    # In the middle of a round, then at its very end: the 15 steps that are left share one call.
+    for step, number in ((10, signal.SIGTERM), (12, signal.SIGINT)):
 
         def interrupted(self, step=step, number=number):
             if self._at.total_steps == step:

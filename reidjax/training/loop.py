@@ -36,7 +36,9 @@ class Loop:
     ) -> None:
         self._settings, self._workdir, self._evaluation, self._stop = settings, workdir, evaluation, stop
         self._checkpoints = Checkpoints(workdir.checkpoints, settings.checkpoint.keep)
-        self._resumed, self._at = self._checkpoints.latest() or (None, Position())
+        latest = self._checkpoints.latest()
+        self._resumed = latest[0] if latest else None
+        self._at = latest[1] if latest else Position()
         self._log = Log(workdir.path, self._at.total_steps)
         self._last_save = time.monotonic()
         self._started = self._last_save - self._at.seconds
@@ -132,7 +134,7 @@ class Loop:
 
     def _wishes(self) -> np.ndarray:
         save = time.monotonic() - self._last_save >= 60 * self._settings.checkpoint.minutes
-        return np.tile(np.float32([save, self._stop.is_set()]), (jax.local_device_count(), 1))
+        return np.tile(np.array([save, self._stop.is_set()], np.float32), (jax.local_device_count(), 1))
 
     def _read(self, stage: Stage, outputs: Any, total_steps: int, bar: tqdm) -> np.ndarray:
         """Logs one call's metrics, and returns whether any host wishes to save, and to stop."""
@@ -167,8 +169,15 @@ class Loop:
 
     def _publish(self, stopped: str | None) -> dict[str, Any]:
         at = self._position()
-        metrics = {"scores": at.scores, "rounds": at.rounds, "stopped": stopped, "steps": at.total_steps}
-        metrics |= {"skipped_steps": at.skipped_steps, "seconds": at.seconds, "devices": parallel.describe()}
+        metrics = {
+            "scores": at.scores,
+            "rounds": at.rounds,
+            "stopped": stopped,
+            "steps": at.total_steps,
+            "skipped_steps": at.skipped_steps,
+            "seconds": at.seconds,
+            "devices": parallel.describe(),
+        }
         with parallel.failing_together():
             self._checkpoints.wait()
             if parallel.is_primary():
