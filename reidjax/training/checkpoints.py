@@ -35,17 +35,24 @@ class Checkpoints:
     """Writes in the background. A checkpoint counts once its position is there, which is written last."""
 
     def __init__(self, folder: epath.Path, keep: int) -> None:
-        self._folder, self._keep = folder, keep
+        # Orbax refuses a relative path, and `resolve` would make a local one of gs://.
+        self._folder, self._keep = folder if "://" in str(folder) else folder.resolve(), keep
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
     def latest(self) -> tuple[epath.Path, Position] | None:
         whole = self._whole()
+        if len(set(parallel.from_all(whole[-1].name if whole else ""))) > 1:
+            raise UserError(
+                f"The hosts see different checkpoints in {self._folder}. "
+                "Give them a work folder that they all share, such as one on gs://."
+            )
         return (whole[-1], Position(**files.read_json(whole[-1] / POSITION))) if whole else None
 
     def save(self, position: Position, model: Model, arrays: Any = None, plan: Plan | None = None) -> None:
         """Between stages the model is all there is. Within one, `arrays` and `plan` hold the rest."""
-        self.wait()
+        with parallel.failing_together():
+            self.wait()
         if parallel.is_primary():
             self._writing = self._writer.submit(self._write, asdict(position), model, arrays, plan)
 
@@ -57,9 +64,13 @@ class Checkpoints:
                 f"Cannot write a checkpoint in {self._folder}: {error}. The earlier ones are whole."
             )
 
+    def close(self) -> None:
+        """Lets a checkpoint under way finish, even if the run has failed."""
+        self._writer.shutdown()
+
     def restore(self, checkpoint: epath.Path, template: Any) -> tuple[Any, Plan]:
         """The saved arrays, in the structure of `template`, and the plan."""
-        stored = _orbax().restore(checkpoint.resolve() / "state")
+        stored = _orbax().restore(checkpoint / "state")
         arrays = jax.tree.map_with_path(lambda path, _: stored["arrays"][_name(path)], template)
         return jax.tree.map(np.asarray, (arrays, stored["plan"]))
 
@@ -77,7 +88,7 @@ class Checkpoints:
         model.save(checkpoint / "model")
         if arrays is not None:
             flat = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(arrays)}
-            _orbax().save(checkpoint.resolve() / "state", {"arrays": flat, "plan": plan})
+            _orbax().save(checkpoint / "state", {"arrays": flat, "plan": plan})
         files.write_json(checkpoint / POSITION, position)
         within_stages = [each for each in self._whole() if (each / "state").exists()]
         for old in within_stages[: -self._keep]:

@@ -36,15 +36,17 @@ class Loop:
     ) -> None:
         self._settings, self._workdir, self._evaluation, self._stop = settings, workdir, evaluation, stop
         self._checkpoints = Checkpoints(workdir.checkpoints, settings.checkpoint.keep)
-        self._resumed, self._at = self._checkpoints.latest() or (None, Position())
+        latest = self._checkpoints.latest()
+        self._resumed = latest[0] if latest else None
+        self._at = latest[1] if latest else Position()
         self._log = Log(workdir.path, self._at.total_steps)
         self._last_save = time.monotonic()
         self._started = self._last_save - self._at.seconds
 
     def run(self, stages: Sequence[Stage], model: Model, baseline: str | None) -> dict[str, Any]:
-        """Publishes the last model, and returns `metrics.json`. `baseline` names `model`'s own score, if wanted."""
+        """Publishes the last model, and returns `metrics.json`. `baseline` names `model`'s own score."""
         self._good = model
-        with closing(self._log):
+        with closing(self._log), closing(self._checkpoints):
             if self._resumed:
                 self._log.say(f"resuming from {self._resumed}")
                 self._good = replace(model, variables=read_model(self._resumed)[1])
@@ -57,9 +59,7 @@ class Loop:
                 self._score(self._good, "last good model")
                 self._publish(stopped=str(collapse))
                 raise Collapse(f"{collapse} The last good model is in {self._workdir.model}.") from None
-            finally:
-                self._checkpoints.wait()
-        return self._publish(stopped=None)
+            return self._publish(stopped=None)
 
     def _run_stage(self, stage: Stage) -> None:
         at = self._at
@@ -82,7 +82,7 @@ class Loop:
         self._good = stage.model(state)
         self._score(self._good, stage.outcome)
         at.stage, at.round = at.stage + 1, 0
-        self._checkpoints.save(self._position(), self._good)
+        self._save(self._good)
 
     def _begin_round(self, stage: Stage, state: State, plan: Plan) -> tuple[State, Plan]:
         at, before = self._at, stage.model(state)
@@ -118,17 +118,23 @@ class Loop:
             stage_done = (at.round + 1, at.step) == (stage.rounds, stage.steps)
             if (save or stop) and not stage_done:
                 state = parallel.one_replica(replicas)
-                self._checkpoints.save(
-                    self._position(), stage.model(state), (state, self._good.variables), plan
-                )
-                self._last_save = time.monotonic()
+                self._save(stage.model(state), (state, self._good.variables), plan)
                 if stop:
+                    # Slurm and Kubernetes end all hosts once one has left.
+                    with parallel.failing_together():
+                        self._checkpoints.wait()
                     raise Interrupted(f"Saved at step {at.total_steps}. The same command resumes the run.")
         return parallel.one_replica(replicas)
 
+    def _save(self, model: Model, arrays: Any = None, plan: Plan | None = None) -> None:
+        # A resumed run does not log the steps before its checkpoint again.
+        self._log.flush()
+        self._checkpoints.save(self._position(), model, arrays, plan)
+        self._last_save = time.monotonic()
+
     def _wishes(self) -> np.ndarray:
         save = time.monotonic() - self._last_save >= 60 * self._settings.checkpoint.minutes
-        return np.tile(np.float32([save, self._stop.is_set()]), (jax.local_device_count(), 1))
+        return np.tile(np.array([save, self._stop.is_set()], np.float32), (jax.local_device_count(), 1))
 
     def _read(self, stage: Stage, outputs: Any, total_steps: int, bar: tqdm) -> np.ndarray:
         """Logs one call's metrics, and returns whether any host wishes to save, and to stop."""
@@ -150,9 +156,8 @@ class Loop:
         if self._evaluation is None:
             return
         scores = self._evaluation.score(model)
-        self._log.say(
-            f"{name or f'after round {self._at.round}'}: mAP {scores['map']:.1f}, rank-1 {scores['rank1']:.1f}"
-        )
+        title = name or f"after round {self._at.round}"
+        self._log.say(f"{title}: mAP {scores['map']:.1f}, rank-1 {scores['rank1']:.1f}")
         shown = {key: scores[key] for key in ("map", "rank1", "minp")}
         auc = {"auc": scores["verification"]["auc"]} if scores["verification"] else {}
         self._log.scalars("test", shown | auc, self._at.total_steps)
@@ -164,9 +169,18 @@ class Loop:
 
     def _publish(self, stopped: str | None) -> dict[str, Any]:
         at = self._position()
-        metrics = {"scores": at.scores, "rounds": at.rounds, "stopped": stopped, "steps": at.total_steps}
-        metrics |= {"skipped_steps": at.skipped_steps, "seconds": at.seconds, "devices": parallel.describe()}
-        if parallel.is_primary():
-            self._good.save(self._workdir.model)
-            files.write_json(self._workdir.metrics, metrics)
+        metrics = {
+            "scores": at.scores,
+            "rounds": at.rounds,
+            "stopped": stopped,
+            "steps": at.total_steps,
+            "skipped_steps": at.skipped_steps,
+            "seconds": at.seconds,
+            "devices": parallel.describe(),
+        }
+        with parallel.failing_together():
+            self._checkpoints.wait()
+            if parallel.is_primary():
+                self._good.save(self._workdir.model)
+                files.write_json(self._workdir.metrics, metrics)
         return metrics
