@@ -1,5 +1,6 @@
 """Writes that leave the whole new file or the old one, never a part."""
 
+import io
 import json
 import os
 import secrets
@@ -21,6 +22,10 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
     try:
         with partial.open("wb") as file:
             yield file
+            if isinstance(file, io.BufferedWriter):
+                # Otherwise a power cut could leave the new name on an empty file.
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

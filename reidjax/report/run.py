@@ -27,8 +27,9 @@ def run_report(workdir: Workdir, evaluation: Evaluation | None) -> Iterator[None
         _write(workdir, evaluation)
         raise
     # Repeating a finished run's command scores nothing, so the first report is the fuller one.
-    if (evaluation and evaluation.latest) or not workdir.report.exists():
-        _write(workdir, evaluation)
+    with parallel.failing_together():
+        if (evaluation and evaluation.latest) or not workdir.report.exists():
+            _write(workdir, evaluation)
 
 
 def _write(workdir: Workdir, evaluation: Evaluation | None) -> None:

@@ -31,7 +31,7 @@ class Workdir:
         self._settings = settings.model_dump(mode="json")
         self._remote = "://" in str(self.path)
         if self._remote and not (str(path).startswith("gs://") and find_spec("gcsfs")):
-            raise UserError("A work folder is local, or on gs:// after `pip install 'reidjax[gcs]'`.")
+            raise UserError('A work folder is local, or on gs:// after `pip install ".[gcs]"` in a clone.')
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
         if self._holds_a_run():
