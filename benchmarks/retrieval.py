@@ -45,9 +45,10 @@ def measure(job: str, queries: int, images: int, dimensions: int) -> str:
 
     features, people, cameras = synthetic_features(queries + images, dimensions)
     if job.endswith("identical crops"):
-        # Noise of uneven size makes a few crops everyone's nearest neighbours: the hardest case.
-        noise = np.random.default_rng(1).uniform(0, 0.01, (images, 1)).astype(np.float32)
-        features = features[0] + features * noise * ("near" in job)
+        # Five crops in the middle are everyone's nearest neighbours, so that all pairs lie within eps.
+        spread = np.where(np.arange(images) < 5, 0.001, 0.01).astype(np.float32)[:, None]
+        noise = np.random.default_rng(1).standard_normal(features.shape, np.float32)
+        features = 1 + spread * noise * ("near" in job)
     start = time.perf_counter()
     if queries:
         halves = [half for each in (features, people, cameras) for half in np.split(each, [queries])]

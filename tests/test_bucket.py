@@ -106,4 +106,4 @@ def test_a_run_resumes_from_a_bucket_and_holds_it_alone(data, trained, command, 
 def test_a_bucket_needs_its_extra(data, trained, command, monkeypatch):
     monkeypatch.setattr(workdir, "find_spec", lambda name: None)
     words = arguments("supervised", RUN, trained, data, {"source.rounds": 1})
-    assert "reidjax[gcs]" in command(*words, status=2).err
+    assert ".[gcs]" in command(*words, status=2).err

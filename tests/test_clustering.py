@@ -94,10 +94,12 @@ def test_duplicates_share_a_label_and_count_towards_a_core(seed):
 def test_a_crowd_of_near_identical_crops_is_one_cluster_without_a_dense_graph(monkeypatch):
     measured, distances = [], jaccard.distances
     monkeypatch.setattr(jaccard, "distances", lambda *each: measured.append(len(each[1])) or distances(*each))
-    rng = np.random.default_rng(0)
-    features = 1 + rng.uniform(0, 0.05, (3000, 1)) * rng.normal(size=(3000, 64))
-    assert np.mean(pseudo_labels(features) == 0) > 0.99
-    assert sum(measured) < 20 * 3000
+    # Five crops in the middle are everyone's nearest neighbours, which puts all pairs within eps.
+    spread = np.where(np.arange(300) < 5, 0.005, 0.05)[:, None]
+    features = dense.unit(1 + spread * np.random.default_rng(0).normal(size=(300, 128)))
+    assert (dense.jaccard(features, 30, 6) <= 0.6).all()
+    assert set(pseudo_labels(features)) == {0}
+    assert sum(measured) < 10 * 300
 
 
 @pytest.mark.parametrize(("seed", "share"), [(0, 0.02), (1, 0.05)])

@@ -108,7 +108,7 @@ sys.exit(main(sys.argv[1:]) or "tensorflow" in sys.modules)
 
 def test_only_writing_needs_tfds(data, prepared, trained, tmp_path, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
-    assert "reidjax[tfds]" in command("prepare", data.target, "--out", tmp_path / "a", status=2).err
+    assert ".[tfds]" in command("prepare", data.target, "--out", tmp_path / "a", status=2).err
     assert command("evaluate", trained, prepared.target).out == command("evaluate", trained, data.target).out
 
 

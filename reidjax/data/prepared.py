@@ -104,7 +104,7 @@ def _tfds() -> ModuleType:
     try:
         import tensorflow_datasets
     except ModuleNotFoundError:
-        raise UserError("Preparing a set needs TFDS: pip install 'reidjax[tfds]'") from None
+        raise UserError('Preparing a set needs TFDS: pip install ".[tfds]" in a clone.') from None
     return tensorflow_datasets
 
 
