@@ -126,10 +126,12 @@ def test_a_run_goes_on_after_a_signal_a_death_and_a_move_to_one_device(
     [stopped] = tmp_path.glob("checkpoints/*")
     wait_for(tmp_path, "checkpoints/*/position.json", *pair, count=2)
     pair[1].kill()
-    pair[0].wait(timeout=90)
-    _, error = finish(pair[0], status=1)
+    # Either an exchange fails at once, or JAX misses the other's heartbeat and aborts after a minute.
+    status = pair[0].wait(timeout=150)
+    _, error = finish(pair[0], status)
     assert f"resuming from {stopped}" in error
-    assert "Lost another host" in error and "Traceback" not in error
+    assert {1: "Lost another host", -signal.SIGABRT: "another task died"}[status] in error
+    assert "Traceback" not in error
     assert "resuming" in command(*run, "--config.recompute=true").err
     assert_same_weights(alone / "adapt", tmp_path, atol=1e-4)
     last = "target/loss", 46

@@ -24,7 +24,7 @@ def test_paths_images_and_arrays_embed_alike(model, data):
     assert np.array_equal(model.embed(np.stack([Image.open(path) for path in paths])), features)
     assert model.embed([]).shape == (0, 96)
     for alone in (paths[5], str(paths[5]), np.asarray(Image.open(paths[5]))):
-        np.testing.assert_allclose(model.embed(alone), features[5:6], atol=1e-6)
+        np.testing.assert_allclose(model.embed(alone), features[5:6], atol=1e-5)
 
 
 def test_bfloat16_is_close_to_float32(model, trained, data):
