@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 Row = tuple[str, Sequence[tuple[str, bool]]]
@@ -31,3 +32,19 @@ def ranked_matches(panels: Mapping[str, Sequence[Row]]) -> Image.Image:
             for rank, (path, right) in enumerate(matches, 1):
                 paste(path, RIGHT if right else WRONG, left + GAP + rank * cell_width, top)
     return sheet
+
+
+def numbered_boxes(picture: np.ndarray, boxes: np.ndarray, identities: np.ndarray) -> np.ndarray:
+    """A copy of an RGB picture, with each box (left, top, right, bottom) in its identity's own colour."""
+    image = Image.fromarray(picture)
+    pen, size = ImageDraw.Draw(image), max(12, image.height // 40)
+    font = ImageFont.load_default(size)
+    for box, identity in zip(boxes.tolist(), identities.tolist(), strict=True):
+        # Steps of the golden angle keep near numbers far apart in hue.
+        colour = f"hsv({identity * 137.5 % 360}, 70%, 100%)"
+        corner = max(box[0], 0) + 3, max(box[1], 0)
+        left, _, right, bottom = pen.textbbox(corner, str(identity), font)
+        pen.rectangle(box, outline=colour, width=size // 6)
+        pen.rectangle((left - 3, corner[1], right + 3, bottom + 3), colour)
+        pen.text(corner, str(identity), "black", font)
+    return np.asarray(image)

@@ -1,0 +1,1 @@
+"""Following people through one camera's frames, and from camera to camera."""

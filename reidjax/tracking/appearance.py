@@ -1,0 +1,90 @@
+"""What each track looks like, and how much a likeness says.
+
+Footage labels itself: a track's boxes show one person. So what all boxes share (the camera's light) and
+what varies along a track (pose, background, a loose box) can be measured and played down. This is
+within-class covariance normalisation. Distances are then counted in multiples of the usual one along
+a track, so that one setting serves any model and camera.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import linalg
+from threadpoolctl import ThreadpoolController
+
+from reidjax.retrieval.inputs import unit
+
+Features = Float[np.ndarray, "n d"]
+
+# Log odds of a perfect likeness, and what each multiple of one person's usual distance takes off.
+BEST, SLOPE = 12.0, 5.5
+LEAST_DISTANCE = 0.1
+LOOK_SECONDS = 10.0
+WEAK_WEIGHT = 0.1
+SHRINKAGE = 0.5
+# The statistics follow about this many boxes, since the light changes.
+MEMORY = 20_000
+
+# These products are small, and BLAS's waiting threads would take the cores from the model.
+_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
+
+
+class Appearance:
+    """Rows are the live tracks."""
+
+    def __init__(self, width: int) -> None:
+        self.looks = np.empty((0, width), np.float32)
+        """The mean of each track's recent features."""
+        self._weights = np.empty(0)
+        self._mean = np.zeros(width, np.float32)
+        self._scatter = np.zeros((width, width), np.float32)
+        self._whitening = np.eye(width, dtype=np.float32)
+        self._count = 0
+        self._usual = 0.7
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+
+    @_on_one_thread
+    def log_odds(self, first: Features, second: Features) -> Float[np.ndarray, "n m"]:
+        """That two features, or means of features, show one person."""
+        return BEST - SLOPE * (1 - self._projected(first) @ self._projected(second).T) / self._usual
+
+    def _projected(self, features: Features) -> Features:
+        return unit((features - self._mean) @ self._whitening)
+
+    def start(self, features: Features) -> None:
+        self.looks = np.concatenate([self.looks, features])
+        self._weights = np.append(self._weights, np.ones(len(features)))
+
+    def keep(self, rows: Bool[np.ndarray, " tracks"]) -> None:
+        self.looks, self._weights = self.looks[rows], self._weights[rows]
+
+    def update(
+        self,
+        rows: Int[np.ndarray, " n"],
+        features: Features,
+        strong: Bool[np.ndarray, " n"],
+        seconds: Float[np.ndarray, " n"],
+    ) -> None:
+        """Gives tracks their next boxes, `seconds` after their last."""
+        changes, weights = features - self.looks[rows], np.where(strong, 1, WEAK_WEIGHT)
+        self._weights[rows] = self._weights[rows] * np.exp(-weights * seconds / LOOK_SECONDS) + weights
+        self.looks[rows] += (weights / self._weights[rows])[:, None] * changes
+        self._waiting += zip(features, changes, strict=True)
+        # Refitting is cubic in the width, so it grows rarer as there is less to learn.
+        if len(self._waiting) > 4 + self._count / 8:
+            self._refit()
+
+    @_on_one_thread
+    def _refit(self) -> None:
+        features, changes = np.array(self._waiting).swapaxes(0, 1)
+        # Measured before these boxes are learnt from, as the next ones will be.
+        distances = 1 - (self._projected(features) * self._projected(features - changes)).sum(axis=1)
+        self._usual += (max(float(np.median(distances)), LEAST_DISTANCE) - self._usual) / 4
+        self._waiting.clear()
+        kept, width = min(self._count, MEMORY), len(self._mean)
+        self._scatter = self._scatter * (kept / max(self._count, 1)) + changes.T @ changes
+        self._count = kept + len(features)
+        self._mean += (features - self._mean).sum(axis=0) / self._count
+        # With fewer boxes than dimensions, the scatter says little.
+        ridge = (SHRINKAGE + width / self._count) * float(np.trace(self._scatter)) / width + 1e-6
+        identity = np.eye(width, dtype=np.float32)
+        self._whitening = linalg.solve_triangular(linalg.cholesky(self._scatter + ridge * identity), identity)

@@ -1,0 +1,39 @@
+"""People found by an object detector of the Transformers library."""
+
+from reidjax.errors import UserError
+from reidjax.tracking.boxes import Detections, Picture
+from reidjax.tracking.extras import require
+
+# Weak detections are wanted too: they keep a half-hidden person's track alive.
+LEAST_SCORE = 0.3
+
+
+class Detector:
+    def __init__(self, name: str) -> None:
+        """`name` is a model on the Hugging Face Hub, or a folder that holds one."""
+        self._torch, transformers = require("torch"), require("transformers")
+        transformers.logging.set_verbosity_error()
+        try:
+            self._processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            self._model = transformers.AutoModelForObjectDetection.from_pretrained(
+                name, use_safetensors=True, trust_remote_code=False
+            )
+        except (ImportError, OSError, ValueError) as error:
+            raise UserError(
+                f"Cannot load the detector {name}: {str(error).strip().splitlines()[0]}\n"
+                "Name an object detector with safetensors weights, such as facebook/detr-resnet-50."
+            ) from None
+        labels = self._model.config.id2label
+        self._people = [index for index, label in labels.items() if label.lower() in ("person", "pedestrian")]
+        if not self._people:
+            raise UserError(f"The detector {name} has no class 'person'. Name one that was trained on COCO.")
+        self._model.to("cuda" if self._torch.cuda.is_available() else "cpu").eval()
+
+    def __call__(self, picture: Picture) -> Detections:
+        inputs = self._processor(images=picture.copy(), return_tensors="pt").to(self._model.device)
+        with self._torch.inference_mode():
+            [found] = self._processor.post_process_object_detection(
+                self._model(**inputs), threshold=LEAST_SCORE, target_sizes=[picture.shape[:2]]
+            )
+        people = [label in self._people for label in found["labels"].tolist()]
+        return Detections(*(found[name].cpu().double().numpy()[people] for name in ("boxes", "scores")))

@@ -1,0 +1,24 @@
+"""The libraries that only some uses of tracking need."""
+
+import importlib
+from typing import Any
+
+from reidjax.errors import UserError
+
+_EXTRAS = {
+    "av": ("video", "Reading and writing video"),
+    "trackeval": ("scoring", "Scoring tracks"),
+    "torch": ("detector", "A detector"),
+    "transformers": ("detector", "A detector"),
+}
+
+
+def require(module: str) -> Any:
+    """The module, or an error that says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        extra, purpose = _EXTRAS[module]
+        raise UserError(
+            f'{purpose} needs {module} ({error}). In your clone of reidjax, run: pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,56 @@
+"""HOTA, IDF1 and MOTA by TrackEval, under MOTChallenge's rules."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from scipy.optimize import linear_sum_assignment
+
+from reidjax.tracking.boxes import overlaps
+from reidjax.tracking.extras import require
+from reidjax.tracking.mot import Rows
+
+Truth = tuple[Rows, Int[np.ndarray, " n"]]
+"""Ground truth and its classes, as `read_rows` gives them."""
+
+PEDESTRIAN = 1
+# Riders, people who stand still, look-alikes and reflections: following them is neither right nor wrong.
+DISTRACTORS = (2, 7, 8, 12)
+
+
+def score(cameras: Sequence[tuple[Truth, Rows]], shared_identities: bool = False) -> dict[str, float]:
+    """Percentages over all the cameras, each given by its ground truth and its tracks.
+
+    With `shared_identities`, a number names one person in all the cameras, as in their ground truth.
+    """
+    groups = [cameras] if shared_identities else [[camera] for camera in cameras]
+    sequences = [_sequence([frame for camera in group for frame in _frames(*camera)]) for group in groups]
+    metrics, quiet = require("trackeval").metrics, {"PRINT_CONFIG": False}
+    results = {}
+    for metric in (metrics.HOTA(), metrics.Identity(quiet), metrics.CLEAR(quiet)):
+        results |= metric.combine_sequences(dict(enumerate(map(metric.eval_sequence, sequences))))
+    return {name.lower(): 100 * float(np.mean(results[name])) for name in ("HOTA", "IDF1", "MOTA")}
+
+
+def _frames(truth: Truth, tracks: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each frame's true and found identities that count, and their boxes' overlaps."""
+    rows, classes = truth
+    for frame in np.union1d(rows.frames, tracks.frames):
+        true, kinds, found = rows.take(rows.at(frame)), classes[rows.at(frame)], tracks.take(tracks.at(frame))
+        similarity = overlaps(true.boxes, found.boxes)
+        pairs = linear_sum_assignment(similarity * (similarity >= 0.5), maximize=True)
+        excused = pairs[1][(similarity[pairs] >= 0.5) & np.isin(kinds[pairs[0]], DISTRACTORS)]
+        counted = (true.scores != 0) & (kinds == PEDESTRIAN)
+        kept = np.delete(np.arange(len(found.frames)), excused)
+        yield true.identities[counted], found.identities[kept], similarity[counted][:, kept]
+
+
+def _sequence(frames: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> dict[str, Any]:
+    data: dict[str, Any] = {"num_timesteps": len(frames), "similarity_scores": [each[2] for each in frames]}
+    for column, side in enumerate(("gt", "tracker")):
+        everyone = np.concatenate([np.empty(0, int), *(frame[column] for frame in frames)])
+        names = np.unique(everyone)
+        data[f"{side}_ids"] = [names.searchsorted(frame[column]) for frame in frames]
+        data[f"num_{side}_ids"], data[f"num_{side}_dets"] = len(names), len(everyone)
+    return data

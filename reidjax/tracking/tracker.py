@@ -1,0 +1,89 @@
+"""The online tracker, for callers who hand over one frame at a time."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reidjax.errors import UserError
+from reidjax.inference.model import Model
+from reidjax.tracking.association import MIN_SCORE, Association
+from reidjax.tracking.boxes import Detections, cut_out, usable
+
+
+class Tracker:
+    """Follows people through one camera's frames, by their motion and their looks.
+
+    Args:
+        model: From `reidjax.load`. Without one, only motion is used.
+        frame_rate: Frames a second. It is needed unless every `update` is given its time.
+        min_score: The least score of a detection that may start a track. Weaker ones only continue tracks.
+    """
+
+    def __init__(
+        self, model: Model | None = None, frame_rate: float | None = None, min_score: float = MIN_SCORE
+    ) -> None:
+        if frame_rate is not None and not 0 < frame_rate < math.inf:
+            raise UserError(f"`frame_rate` must be above 0, not {frame_rate}.")
+        self._model, self._frame_rate = model, frame_rate
+        self._association = Association(min_score)
+        self._time = -math.inf
+
+    def update(
+        self, frame: ArrayLike | None, boxes: Any, scores: ArrayLike | None = None, time: float | None = None
+    ) -> Any:
+        """Each box's identity, from 1 up, or -1 where it has none yet. Call it for empty frames too.
+
+        Args:
+            frame: A PIL image or a uint8 RGB array. Without a model it may be None.
+            boxes: (n, 4) as left, top, right and bottom in pixels; or `supervision.Detections`, of which
+                a copy comes back with `tracker_id` set.
+            scores: (n,), from 0 to 1. By default every box is certain.
+            time: In seconds, later than the last frame's.
+        """
+        if hasattr(boxes, "xyxy"):
+            tracked = copy.copy(boxes)
+            tracked.tracker_id = self.update(frame, boxes.xyxy, boxes.confidence, time)
+            return tracked
+        found = _checked(boxes, scores)
+        picture = None if self._model is None else _picture(frame)
+        self._time = self._next_time(time)
+        kept = usable(found.boxes, picture)
+        found = Detections(found.boxes[kept], found.scores[kept])
+        features = None
+        if self._model is not None and picture is not None:
+            features = self._model.embed(cut_out(picture, found.boxes))
+        identities = np.full(len(kept), -1)
+        identities[kept] = self._association.step(self._time, found, features).identities
+        return identities
+
+    def _next_time(self, time: float | None) -> float:
+        if time is None:
+            if self._frame_rate is None:
+                raise UserError("Give the tracker its `frame_rate`, or each update its `time` in seconds.")
+            return self._time + 1 / self._frame_rate if self._time > -math.inf else 0.0
+        if not self._time < time < math.inf:
+            raise UserError(f"`time` must grow, but {time} follows {self._time}. Use a tracker per camera.")
+        return time
+
+
+def _checked(boxes: ArrayLike, scores: ArrayLike | None) -> Detections:
+    corners = np.asarray(boxes, float)
+    if corners.size and corners.shape[1:] != (4,):
+        raise UserError(
+            f"`boxes` must have rows of left, top, right and bottom, not the shape {corners.shape}."
+        )
+    corners = corners.reshape(-1, 4)
+    certainty = np.ones(len(corners)) if scores is None else np.asarray(scores, float)
+    if certainty.shape != (len(corners),):
+        raise UserError(f"`scores` has the shape {certainty.shape}, but there are {len(corners)} boxes.")
+    return Detections(corners, np.nan_to_num(certainty))
+
+
+def _picture(frame: ArrayLike | None) -> np.ndarray:
+    picture = np.asarray(frame)
+    if picture.dtype != np.uint8 or picture.ndim not in (2, 3):
+        raise UserError("A tracker with a model needs each `frame` as a PIL image or a uint8 RGB array.")
+    return picture

@@ -1,0 +1,78 @@
+"""One camera's tracks, recorded frame by frame and then gathered into tracklets. No picture is kept."""
+
+from array import array
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from reidjax.retrieval.clustering import label_sums
+from reidjax.retrieval.inputs import unit
+from reidjax.tracking import joining
+from reidjax.tracking.appearance import Features
+from reidjax.tracking.association import MIN_SCORE, Association, evidence
+from reidjax.tracking.boxes import Detections
+from reidjax.tracking.mot import Rows
+
+# A tracklet that is briefer, or has less evidence, is taken for the detector's mistake.
+LEAST_SECONDS, LEAST_EVIDENCE = 0.4, 10.0
+
+
+class Tracklets(NamedTuple):
+    rows: Rows
+    """The detections that belong to a tracklet. Identities count from 1."""
+    features: Float[np.ndarray, "tracklets d"] | None
+    """Each one's fused frames, if there were pictures."""
+
+
+class Recorder:
+    def __init__(self, min_score: float = MIN_SCORE) -> None:
+        self._association = Association(min_score)
+        self._table = array("d")
+        self._sums: list[np.ndarray] = []
+
+    def add(self, frame: int, time: float, found: Detections, features: Features | None) -> None:
+        tracks, identities = self._association.step(time, found, features)
+        rows = np.empty((len(tracks), 9))
+        rows[:, 0], rows[:, 1], rows[:, 2:6], rows[:, 6] = frame, tracks, found.boxes, found.scores
+        rows[:, 7], rows[:, 8] = identities, time
+        self._table.frombytes(rows[tracks >= 0].tobytes())
+        if features is not None:
+            for track, feature in zip(tracks[tracks >= 0], features[tracks >= 0], strict=True):
+                if track == len(self._sums):
+                    self._sums.append(np.zeros_like(feature))
+                self._sums[track] += feature
+
+    def online(self) -> Tracklets:
+        """The tracks as they were reported at each frame."""
+        tracks, identities, _, sums = self._columns()
+        labels = np.full(tracks.identities.max(initial=-1) + 1, -1)
+        np.maximum.at(labels, tracks.identities, identities - 1)
+        return _gathered(tracks.take(identities > 0), labels, sums)
+
+    def joined(self) -> Tracklets:
+        """The tracks with hindsight: from their first boxes, joined across gaps, and without flickers."""
+        if not self._table:
+            return self.online()
+        tracks, _, times, sums = self._columns()
+        chains = joining.join(tracks, times, sums, self._association)
+        lasting = np.array(
+            [
+                np.ptp(times[group]) >= LEAST_SECONDS
+                and evidence(tracks.scores[group]).sum() >= LEAST_EVIDENCE
+                for group in joining.members(chains[tracks.identities])
+            ]
+        )
+        return _gathered(tracks, np.where(lasting, lasting.cumsum() - 1, -1)[chains], sums)
+
+    def _columns(self) -> tuple[Rows, np.ndarray, np.ndarray, np.ndarray | None]:
+        """The boxes by track, their identities and times, and each track's summed features."""
+        table = np.frombuffer(self._table).reshape(-1, 9)
+        frames, tracks, identities = (table[:, column].astype(int) for column in (0, 1, 7))
+        sums = np.array(self._sums) if self._sums else None
+        return Rows(frames, tracks, table[:, 2:6], table[:, 6]), identities, table[:, 8], sums
+
+
+def _gathered(tracks: Rows, labels: Int[np.ndarray, " tracks"], sums: np.ndarray | None) -> Tracklets:
+    rows = tracks._replace(identities=labels[tracks.identities] + 1)
+    return Tracklets(rows.take(rows.identities > 0), None if sums is None else unit(label_sums(sums, labels)))
