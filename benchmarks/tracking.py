@@ -1,0 +1,222 @@
+"""Tracking scores and speeds, beside the motion-only trackers of the `trackers` package.
+
+    python benchmarks/tracking.py MODEL DATA --demo runs/demo [--parts pets mot15 market scene loop hour]
+
+DATA holds pets09-s2l1, mot15 and market1501. The synthetic parts (scene, loop, hour) take their models
+from the work folder of `reidjax demo`. The two slow parts, loop and hour, run only when named.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.metrics.cluster import pair_confusion_matrix
+
+import reidjax
+from reidjax.cli.tables import table
+from reidjax.data.layouts import read_dataset
+from reidjax.data.synthetic.scene import write_scene
+from reidjax.tracking.boxes import cut_out
+from reidjax.tracking.cameras import open_cameras
+from reidjax.tracking.job import Job
+from reidjax.tracking.joining import members
+from reidjax.tracking.mot import Rows, read_rows, write_rows
+from reidjax.tracking.scoring import score
+from reidjax.tracking.video import recording
+
+# Defaults were chosen on the other five sequences, on PETS up to this frame, and on scenes 1 to 3.
+HELD_OUT = ("ADL-Rundle-8", "ETH-Pedcross2", "KITTI-13", "TUD-Campus", "Venice-2")
+PETS_HALF = 397
+PEERS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker", "BoTSORTTracker", "CBIoUTracker")
+SCORES = ("idf1", "hota", "mota")
+
+
+def opened(folders):
+    return open_cameras(folders, None, None, detector=False)
+
+
+def one_at_a_time(camera, update, pictures):
+    """Tracks as `update(picture, detections)` reports them. The clock includes reading the pictures."""
+    import supervision
+
+    rows = camera.detections
+    runs = [rows.at(number + 1) for number in range(camera.footage.length)]
+    given = [
+        supervision.Detections(rows.boxes[run], None, rows.scores[run], np.zeros(len(rows.scores[run]), int))
+        for run in runs
+    ]
+    start = time.perf_counter()
+    shown = (frame.picture for frame in camera.footage.frames()) if pictures else [None] * len(runs)
+    found = [update(picture, detections) for picture, detections in zip(shown, given, strict=True)]
+    seconds = time.perf_counter() - start
+    frames = np.repeat(1 + np.arange(len(found)), [len(each) for each in found])
+    identities = np.concatenate([each.tracker_id for each in found if len(each)])
+    tracks = Rows(frames, identities, np.concatenate([each.xyxy for each in found]), np.ones(len(frames)))
+    return tracks.take(identities >= 0), seconds
+
+
+def contenders(cameras, model, scratch):
+    """Each tracker's name, its tracks in each camera, and its seconds."""
+    import trackers
+
+    def peer(name, rate):
+        tracker = getattr(trackers, name)(frame_rate=rate)
+        return lambda _, detections: tracker.update(detections)
+
+    def over_cameras(make, pictures=False):
+        runs = [one_at_a_time(camera, make(camera.footage.frame_rate), pictures) for camera in cameras]
+        return [tracks for tracks, _ in runs], sum(seconds for _, seconds in runs)
+
+    for name in PEERS:
+        yield name, *over_cameras(lambda rate, name=name: peer(name, rate))
+    yield "Tracker, motion only", *over_cameras(lambda rate: reidjax.Tracker(None, rate).update)
+    if cameras[0].footage.has_pictures:
+        yield "Tracker", *over_cameras(lambda rate: reidjax.Tracker(model, rate).update, pictures=True)
+    for name, online in (("track --online", True), ("track", False)):
+        unscored = [replace(camera, truth=None) for camera in cameras]
+        start = time.perf_counter()
+        Job(unscored, scratch, link=False, online=online).run(model)
+        seconds = time.perf_counter() - start
+        yield name, [read_rows(scratch / f"{camera.name}.txt")[0] for camera in cameras], seconds
+
+
+def compare(cameras, model, scratch, first_frames):
+    rows, frames = [], sum(camera.footage.length for camera in cameras)
+    for name, tracks, seconds in contenders(cameras, model, scratch):
+        cells = []
+        for first in first_frames:
+            pairs = []
+            for camera, found in zip(cameras, tracks, strict=True):
+                truth, classes = camera.truth
+                late = truth.frames >= first
+                pairs.append(((truth.take(late), classes[late]), found.take(found.frames >= first)))
+            scores = score(pairs)
+            cells += [f"{scores[key]:.1f}" for key in SCORES]
+        rows.append([name, *cells, f"{frames / seconds:,.0f}"])
+    print(table(["", *[key.upper() for key in SCORES] * len(first_frames), "frames/s"], rows))
+
+
+def pets(arguments, scratch):
+    """PETS09-S2L1: all of it, then its second half."""
+    cameras = opened([arguments.data / "pets09-s2l1"])
+    compare(cameras, reidjax.load(arguments.model), scratch, [1, PETS_HALF + 1])
+
+
+def mot15(arguments, scratch):
+    """The held-out half of MOT15, without frames."""
+    compare(opened([arguments.data / "mot15" / name for name in HELD_OUT]), None, scratch, [1])
+
+
+def market(arguments, scratch):
+    """Linking Market-1501's test tracklets, one per person and camera, with no times."""
+    gallery = read_dataset(arguments.data / "market1501").gallery
+    gallery = gallery.take(np.flatnonzero(gallery.people > 0))
+    features = reidjax.load(arguments.model).embed(gallery.paths)
+    groups = members(gallery.people * 100 + gallery.cameras)
+    fused, firsts = [reidjax.fuse_frames(features[group]) for group in groups], [group[0] for group in groups]
+    rows = []
+    for options in ({}, {"threshold": 0.4}, {"threshold": 0.5}, {"threshold": 0.6}, {"threshold": 0.7}):
+        labels = reidjax.link_tracklets(fused, gallery.cameras[firsts], **options)
+        (_, wrong), (missed, right) = pair_confusion_matrix(gallery.people[firsts], labels)
+        shares = (f"{100 * right / (right + errors):.1f}" for errors in (wrong, missed))
+        rows.append([str(options.get("threshold", "default")), *shares, str(labels.max() + 1)])
+    print(f"{len(groups):,} tracklets of {len(set(gallery.people))} people")
+    print(table(["threshold", "precision", "recall", "people"], rows))
+
+
+def source_only(demo):
+    return next(each for each in sorted((demo / "checkpoints").iterdir()) if not (each / "state").exists())
+
+
+def scene(arguments, scratch):
+    """A synthetic scene of 30 people in three cameras, scored with one number per person."""
+    cameras, rows = opened(write_scene(scratch / "scene", people=30)), []
+    for name, path in (("source only", source_only(arguments.demo)), ("adapted", arguments.demo)):
+        linked = Job(cameras, scratch, link=True).run(reidjax.load(path))["linked"]
+        rows.append([name, *(f"{linked[key]:.1f}" for key in SCORES), str(linked["people"])])
+    print(table(["", *map(str.upper, SCORES), "people"], rows))
+
+
+def command(*words):
+    """Runs `reidjax` in a process of its own. Returns what it printed, and its peak memory in MB."""
+    report = "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
+    program = f"from reidjax.cli import main; assert main() == 0; {report}"
+    printed = subprocess.check_output([sys.executable, "-c", program, *map(str, words)], text=True)
+    text, _, peak = printed.strip().rpartition("\n")
+    return text, int(peak) / 1000
+
+
+def loop(arguments, scratch):
+    """Track 150 people, adapt to the crops, and score on another scene's 50 people."""
+    start, adapted = source_only(arguments.demo), scratch / "adapted"
+    footage = write_scene(scratch / "footage", people=150, seed=100)
+    print(command("track", start, *footage, "--out", scratch, "--crops")[0])
+    settings = [f"--config.model.weights={start / 'model'}", "--config.target.rounds=5"]
+    command("train", "--config=demo:tiny", "--target", scratch / "crops", "--workdir", adapted, *settings)
+    cameras, crops, labels = opened(write_scene(scratch / "test", people=50, seed=101)), [], []
+    for camera in cameras:
+        truth = camera.truth[0]
+        for frame in camera.footage.frames():
+            if frame.number % 10 == 0:
+                seen = truth.take(truth.at(frame.number))
+                crops += [Image.fromarray(crop) for crop in cut_out(frame.picture, seen.boxes)]
+                labels += [(person, camera.name) for person in seen.identities]
+    people, names = np.array(labels).T
+    rows = []
+    for name, path in (("source only", start), ("adapted to the crops", adapted)):
+        model = reidjax.load(path)
+        features = model.embed(crops)
+        found = reidjax.evaluate_retrieval(features, features, people, people, names, names)
+        linked = Job(cameras, scratch, link=True).run(model)["linked"]
+        rows.append([name, f"{found.map:.1f}", f"{found.rank1:.1f}", f"{linked['idf1']:.1f}"])
+    print(table(["", "mAP", "rank-1", "IDF1"], rows))
+
+
+def hour(arguments, scratch):
+    """Peak memory on a synthetic camera's minute, repeated: 5 frames a second."""
+    [camera] = opened(write_scene(scratch / "scene", people=10)[:1])
+    pictures, rows = [frame.picture for frame in camera.footage.frames()][:300], []
+    minute = camera.detections.take(camera.detections.frames <= 300)
+    for minutes in (6, 60):
+        video, found = scratch / "video.mp4", scratch / "found.txt"
+        with recording(video, 5) as add:
+            for index in range(300 * minutes):
+                add(pictures[index % len(pictures)], index / 5)
+        repeated = minute.take(np.tile(np.arange(len(minute.frames)), minutes))
+        write_rows(
+            found, repeated._replace(frames=(minute.frames + 300 * np.arange(minutes)[:, None]).ravel())
+        )
+        start = time.perf_counter()
+        text, peak = command(
+            "track", arguments.demo, video, "--detections", found, "--out", scratch, "--json"
+        )
+        facts, seconds = json.loads(text)["cameras"]["video"], time.perf_counter() - start
+        rows.append(
+            [str(minutes), f"{facts['frames']:,}", f"{facts['boxes']:,}", f"{seconds:.0f}", f"{peak:.0f}"]
+        )
+    print(table(["minutes", "frames", "boxes", "seconds", "peak MB"], rows))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (pets, mot15, market, scene, loop, hour)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--demo", type=Path, default=Path("runs/demo"))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:4])
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        print(f"\n{parts[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](arguments, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
