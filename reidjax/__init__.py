@@ -10,13 +10,25 @@ if TYPE_CHECKING:
     from reidjax.retrieval.clustering import pseudo_labels
     from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.scores import evaluate_retrieval
+    from reidjax.tracking.linking import link_tracklets
+    from reidjax.tracking.tracker import Tracker
 
-__all__ = ["UserError", "evaluate_retrieval", "fuse_frames", "load", "pseudo_labels"]
+__all__ = [
+    "Tracker",
+    "UserError",
+    "evaluate_retrieval",
+    "fuse_frames",
+    "link_tracklets",
+    "load",
+    "pseudo_labels",
+]
 
 # Importing JAX takes a second, which `reidjax --help` should not pay.
 _HOMES = {
+    "Tracker": "reidjax.tracking.tracker",
     "evaluate_retrieval": "reidjax.retrieval.scores",
     "fuse_frames": "reidjax.retrieval.fusion",
+    "link_tracklets": "reidjax.tracking.linking",
     "load": "reidjax.inference.model",
     "pseudo_labels": "reidjax.retrieval.clustering",
 }

@@ -5,10 +5,10 @@ import io
 import sys
 from collections.abc import Sequence
 
-from reidjax.cli import demo, embed, evaluate, export, inspect, prepare, search, train
+from reidjax.cli import demo, embed, evaluate, export, inspect, prepare, search, track, train
 from reidjax.errors import UserError
 
-COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export)
+COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export, track)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
