@@ -68,7 +68,7 @@ def _detected(
                 else:
                     _, _, boxes, scores = rows.take(rows.at(frame.number))
                 kept = usable(boxes, frame.picture)
-                unusable += len(kept) - np.count_nonzero(kept)
+                unusable += int(np.count_nonzero(~kept))
                 strong = strong or bool((scores >= min_score).any())
                 followed.frames, time = frame.number, frame.time
                 yield frame, Detections(boxes[kept], scores[kept])

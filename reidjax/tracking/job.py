@@ -53,7 +53,8 @@ class Job:
     def run(self, model: Model, detect: Detect | None = None) -> dict[str, Any]:
         """Writes the results, and returns what `--json` prints."""
         self.out.mkdir(parents=True, exist_ok=True)
-        tracklets, facts = [], {}
+        tracklets = []
+        facts: dict[str, dict[str, Any]] = {}
         for camera in self.cameras:
             followed = follow(camera, model, detect, self.min_score)
             for warning in followed.warnings:

@@ -27,7 +27,7 @@ def score(cameras: Sequence[tuple[Truth, Rows]], shared_identities: bool = False
     groups = [cameras] if shared_identities else [[camera] for camera in cameras]
     sequences = [_sequence([frame for camera in group for frame in _frames(*camera)]) for group in groups]
     metrics, quiet = require("trackeval").metrics, {"PRINT_CONFIG": False}
-    results = {}
+    results: dict[str, Any] = {}
     for metric in (metrics.HOTA(), metrics.Identity(quiet), metrics.CLEAR(quiet)):
         results |= metric.combine_sequences(dict(enumerate(map(metric.eval_sequence, sequences))))
     return {name.lower(): 100 * float(np.mean(results[name])) for name in ("HOTA", "IDF1", "MOTA")}

@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from reidjax import progress
+from reidjax.data.folders import images_below
 from reidjax.data.images import FORMATS
-from reidjax.data.layouts import image_files
 from reidjax.errors import UserError
 from reidjax.threads import threaded
 from reidjax.tracking.boxes import Picture
@@ -41,7 +41,7 @@ class ImageSequence:
             progress.say(f"{folder}: no seqinfo.ini gives a frameRate, so it is taken as {self.frame_rate:g}")
         images = folder / facts.get("imdir", "img1")
         self.has_pictures = images.is_dir()
-        self._paths = _in_order(image_files(images, Counter())) if self.has_pictures else []
+        self._paths = _in_order(images_below(images, Counter())) if self.has_pictures else []
         self.length = max(declared, len(self._paths) or last_detection)
 
     def frames(self) -> Iterator[Frame]:
