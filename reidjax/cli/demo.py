@@ -41,25 +41,28 @@ def _draw_matches(workdir: Path, target: Path) -> None:
     from reidjax import drawing, files
     from reidjax.data.layouts import read_dataset
     from reidjax.inference.model import load
+    from reidjax.retrieval.breakdown import ranked_gallery
+    from reidjax.retrieval.ranking import Ranking
+    from reidjax.retrieval.scores import Protocol
 
     dataset = read_dataset(target)
     query = dataset.query.take(np.linspace(0, len(dataset.query) - 1, SHOWN_QUERIES).astype(int))
     gallery = dataset.gallery
-    assert query.people is not None and query.cameras is not None and gallery.people is not None
+    assert query.people is not None and gallery.people is not None
+    protocol = Protocol(query.people, gallery.people, query.cameras, gallery.cameras)
     checkpoints = sorted((workdir / "checkpoints").iterdir())
     # Of all checkpoints, only those at the end of a stage have no state.
     source_only = next(each for each in checkpoints if not (each / "state").exists())
     panels = {}
     for title, model in (("source only", load(source_only)), ("adapted", load(workdir))):
-        similarities = model.embed(query.paths) @ model.embed(gallery.paths).T
-        similarities[
-            (query.people[:, None] == gallery.people) & (query.cameras[:, None] == gallery.cameras)
-        ] = -2
-        ranked = np.argsort(-similarities, axis=1)[:, :SHOWN_MATCHES]
-        panels[title] = [
-            (path, [(gallery.paths[image], gallery.people[image] == person) for image in images])
-            for path, person, images in zip(query.paths, query.people, ranked, strict=True)
-        ]
+        ranking = Ranking(model.embed(query.paths), model.embed(gallery.paths), rerank=False)
+        rows = []
+        for index, path in enumerate(query.paths):
+            images, right = (each[:SHOWN_MATCHES] for each in ranked_gallery(ranking, protocol, index))
+            rows.append(
+                (path, [(gallery.paths[image], hit) for image, hit in zip(images, right, strict=True)])
+            )
+        panels[title] = rows
     with files.writing(workdir / "matches.png") as file:
         drawing.ranked_matches(panels).save(file, "PNG")
     print(f"Ranked matches before and after are in {workdir / 'matches.png'}")

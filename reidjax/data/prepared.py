@@ -19,6 +19,7 @@ from reidjax.data.images import checked_bytes, digest
 from reidjax.data.packed import Pack, PackedImage
 from reidjax.data.records import SPLITS, Dataset, Split
 from reidjax.errors import UserError
+from reidjax.extras import require
 from reidjax.threads import slices, threaded
 
 INDEX = "reidjax-index.json"
@@ -81,7 +82,7 @@ def write_prepared(dataset: Dataset, out: files.PathLike) -> None:
     target = epath.Path(out)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{out} exists already. Remove it, or choose another --out.")
-    tfds = _tfds()
+    tfds = require("tensorflow_datasets")
     remote = "://" in str(target)
     if not remote:
         target = target.resolve()
@@ -98,14 +99,6 @@ def write_prepared(dataset: Dataset, out: files.PathLike) -> None:
             _upload(folder, target)
         else:
             folder.rename(target)
-
-
-def _tfds() -> ModuleType:
-    try:
-        import tensorflow_datasets
-    except ModuleNotFoundError:
-        raise UserError('Preparing a set needs TFDS: pip install ".[tfds]" in a clone.') from None
-    return tensorflow_datasets
 
 
 def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> None:

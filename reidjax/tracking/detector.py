@@ -1,8 +1,8 @@
 """People found by an object detector of the Transformers library."""
 
 from reidjax.errors import UserError
+from reidjax.extras import require
 from reidjax.tracking.boxes import Detections, Picture
-from reidjax.tracking.extras import require
 
 # Weak detections are wanted too: they keep a half-hidden person's track alive.
 LEAST_SCORE = 0.3

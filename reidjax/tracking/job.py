@@ -9,11 +9,11 @@ import numpy as np
 
 from reidjax import progress
 from reidjax.errors import UserError
+from reidjax.extras import require
 from reidjax.inference.model import Model
 from reidjax.tracking import pictures
 from reidjax.tracking.association import MIN_SCORE
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.extras import require
 from reidjax.tracking.following import Detect, follow
 from reidjax.tracking.joining import filled, members
 from reidjax.tracking.linking import link_tracklets

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Int
 from scipy.optimize import linear_sum_assignment
 
+from reidjax.extras import require
 from reidjax.tracking.boxes import overlaps
-from reidjax.tracking.extras import require
 from reidjax.tracking.mot import Rows
 
 Truth = tuple[Rows, Int[np.ndarray, " n"]]

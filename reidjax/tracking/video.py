@@ -10,7 +10,7 @@ import numpy as np
 
 from reidjax import files
 from reidjax.errors import UserError
-from reidjax.tracking.extras import require
+from reidjax.extras import require
 from reidjax.tracking.frames import BrokenOff, Frame
 
 _TICK = Fraction(1, 90_000)

@@ -12,13 +12,13 @@ from reidjax.data.synthetic.figure import draw_person
 from reidjax.data.synthetic.people import Person
 
 # Pillow draws hard edges, so the 64 × 128 crop is drawn larger and then reduced.
-_ZOOM = 2
-_WIDTH, _HEIGHT = 64 * _ZOOM, 128 * _ZOOM
+ZOOM = 2
+_WIDTH, _HEIGHT = 64 * ZOOM, 128 * ZOOM
 
 
 def render_crop(person: Person, camera: Camera, rng: np.random.Generator) -> tuple[Image.Image, np.ndarray]:
     """One sighting: an RGB image 64 wide and 128 high, and the (14, 2) joints as x and y in its pixels."""
-    scene = _scene(camera)
+    scene = backdrop(camera)
     left, top = int(rng.integers(scene.width - _WIDTH)), int(rng.integers(scene.height - _HEIGHT))
     canvas = scene.crop((left, top, left + _WIDTH, top + _HEIGHT))
 
@@ -30,11 +30,11 @@ def render_crop(person: Person, camera: Camera, rng: np.random.Generator) -> tup
     shadow = (x - 0.17 * height, y - 0.04 * height, x + 0.17 * height, y + 0.02 * height)
     ImageDraw.Draw(canvas, "RGBA").ellipse(shadow, (0, 0, 0, 50))
     joints = draw_person(canvas, person, rng.uniform(0, 2 * pi), heading, (x, y), height)
-    return _photograph(canvas.reduce(_ZOOM), camera, rng), joints / _ZOOM
+    return photograph(canvas.reduce(ZOOM), camera, rng), joints / ZOOM
 
 
 @functools.cache
-def _scene(camera: Camera) -> Image.Image:
+def backdrop(camera: Camera) -> Image.Image:
     """The wall and paved ground that a camera looks at, several crops wide."""
     # Seeded by the colours alone, so that tuning a camera's light leaves its scene in place.
     rng = np.random.default_rng(zlib.crc32((camera.wall + camera.ground).encode()))
@@ -52,10 +52,10 @@ def _scene(camera: Camera) -> Image.Image:
     for row, y in enumerate(range(horizon, height, 28)):
         for x in range(-35 * (row % 2), width, 70):
             pen.rectangle((x, y, x + 70, y + 28), vary(camera.ground, camera.clutter / 5))
-    return scene.filter(ImageFilter.GaussianBlur(_ZOOM))
+    return scene.filter(ImageFilter.GaussianBlur(ZOOM))
 
 
-def _photograph(image: Image.Image, camera: Camera, rng: np.random.Generator) -> Image.Image:
+def photograph(image: Image.Image, camera: Camera, rng: np.random.Generator) -> Image.Image:
     """Applies the camera's lens, light and sensor."""
     pixels = np.array(image.filter(ImageFilter.GaussianBlur(camera.blur)), np.float32)
     rows, columns, _ = pixels.shape

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from reidjax.data.synthetic.cameras import CAMERAS, Camera
-from reidjax.data.synthetic.crops import _ZOOM, _photograph, _scene
+from reidjax.data.synthetic.crops import ZOOM, backdrop, photograph
 from reidjax.data.synthetic.figure import draw_person
 from reidjax.data.synthetic.visits import CAMERA_COUNT, HEIGHT, WIDTH, Visit, plan_visits
 
@@ -50,16 +50,16 @@ def write_scene(folder: Path, *, people: int, seed: int = 0, frame_rate: float =
 def _render(
     camera: Camera, pillar: int, visits: Sequence[Visit], time: float, rng: np.random.Generator
 ) -> tuple[Image.Image, list[Sighting]]:
-    canvas = _scene(camera).copy()
+    canvas = backdrop(camera).copy()
     poses = sorted(((visit, *visit.pose(time)) for visit in visits), key=lambda pose: pose[-1])
     # People are upright and about as tall as each other, so hiding is reckoned by columns.
     front = np.zeros(WIDTH, int)
     for visit, phase, heading, (x, y), height in poses:
-        draw_person(canvas, visit.person, phase, heading, (x * _ZOOM, y * _ZOOM), height * _ZOOM)
+        draw_person(canvas, visit.person, phase, heading, (x * ZOOM, y * ZOOM), height * ZOOM)
         front[abs(np.arange(WIDTH) - x) < 0.13 * height] = visit.number
     front[pillar : pillar + _PILLAR_WIDTH] = 0
     ImageDraw.Draw(canvas).rectangle(
-        (pillar * _ZOOM, 0, (pillar + _PILLAR_WIDTH) * _ZOOM, canvas.height), camera.ground, camera.wall, 6
+        (pillar * ZOOM, 0, (pillar + _PILLAR_WIDTH) * ZOOM, canvas.height), camera.ground, camera.wall, 6
     )
     sightings = []
     for visit, _, _, (x, y), height in poses:
@@ -68,7 +68,7 @@ def _render(
             box = np.array([x - tall / 4, y - (height + tall) / 2, tall / 2, tall])
             shown = min(1, np.count_nonzero(front == visit.number) / (0.26 * height))
             sightings.append((visit.number, box, shown))
-    return _photograph(canvas.reduce(_ZOOM), camera, rng), sightings
+    return photograph(canvas.reduce(ZOOM), camera, rng), sightings
 
 
 def _detect(sightings: Sequence[Sighting], rng: np.random.Generator) -> list[tuple[np.ndarray, float]]:

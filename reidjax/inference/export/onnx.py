@@ -8,19 +8,14 @@ from etils import epath
 
 from reidjax import files
 from reidjax.errors import UserError
+from reidjax.extras import require
 from reidjax.inference.export.check import check
 from reidjax.inference.export.graph import portable
 from reidjax.inference.model import Model
 
 # ONNX Runtime otherwise reports its use to Microsoft, from the moment that it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-try:
-    import onnx
-    import onnxruntime
-except ModuleNotFoundError as error:
-    raise UserError(
-        f'Exporting to ONNX needs {error.name}. In a clone of reidjax, run: pip install ".[onnx]"'
-    ) from None
+onnx, onnxruntime = require("onnx"), require("onnxruntime")
 
 from reidjax.inference.export.translator import OPSET, Translator
 

@@ -1,4 +1,4 @@
-"""The libraries that only some uses of tracking need."""
+"""The libraries that only some commands need."""
 
 import importlib
 from typing import Any
@@ -8,6 +8,9 @@ from reidjax.errors import UserError
 _EXTRAS = {
     "av": ("video", "Reading and writing video"),
     "trackeval": ("scoring", "Scoring tracks"),
+    "onnx": ("onnx", "Exporting to ONNX"),
+    "onnxruntime": ("onnx", "Exporting to ONNX"),
+    "tensorflow_datasets": ("tfds", "Preparing a set"),
     "torch": ("detector", "A detector"),
     "transformers": ("detector", "A detector"),
 }
