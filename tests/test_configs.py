@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from reidjax.cli.config import read_config
 from reidjax.methods.run import typed_config
+from reidjax.training.start import starting_model
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "base"])
@@ -53,3 +55,12 @@ def test_help_does_not_import_jax():
     imported = {line.rpartition("|")[2].strip() for line in lines.stderr.splitlines()}
     assert "reidjax.cli" in imported
     assert not imported & {"jax", "numpy"}
+
+
+@pytest.mark.parametrize(("weights", "depth"), [("pretrained/timm_vit", 1), ("version1", 2)])
+def test_depth_cuts_pretrained_weights_but_no_trained_model(weights, depth):
+    overrides = {"model.weights": str(Path(__file__).parent / "fixtures" / weights), "model.depth": "1"}
+    config = typed_config(read_config("adapt:tiny", overrides | {"model.scratch.depth": "5"})[1])
+    assert (
+        sum(name.startswith("block") for name in starting_model(config).variables["params"]["vit"]) == depth
+    )

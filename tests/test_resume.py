@@ -111,6 +111,11 @@ def test_a_work_folder_belongs_to_one_run(data, trained, tmp_path, command):
     assert "other data" in command(*words, f"--source={data.target}", status=2).err
     with filelock.FileLock(tmp_path / "run" / ".lock"):
         assert "Another run" in command(*words, status=2).err
+    assert (
+        "other data: its test"
+        in command(*words, f"--source={data.source}", "--target=" + str(data.source), status=2).err
+    )
+    (tmp_path / "data.json").write_text("[1]")
     (tmp_path / "config.json").write_text("mine")
     assert "would be overwritten" in command(*words, f"--workdir={tmp_path}", status=2).err
     assert (tmp_path / "config.json").read_text() == "mine"

@@ -140,6 +140,7 @@ def test_bad_data_is_found_before_the_first_step(data, tmp_path, command):
         return command(*arguments(method, tmp_path / "run", "none", data._replace(**folders)), status=2).err
 
     assert "needs --target" in failure("adversarial", target=None)
+    assert "--source is empty" in command("train", "--source=", "--workdir", tmp_path / "run", status=2).err
     assert "needs --source" in failure("vitreid", source=None)
     assert "gone does not exist" in failure("adapt", target=tmp_path / "gone")
     broken = shutil.copytree(data.target, tmp_path / "broken")

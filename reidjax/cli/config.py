@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from reidjax import configs, parallel
 from reidjax.configs.common import MODELS
 from reidjax.errors import UserError
@@ -17,9 +19,9 @@ def read_config(choice: str, overrides: Mapping[str, str]) -> tuple[str, dict[st
     name, _, size = choice.partition(":")
     size = size or ("tiny" if parallel.platform() == "cpu" else "base")
     names = sorted({module.name for module in pkgutil.iter_modules(configs.__path__)} - {"common"})
+    if size not in MODELS:
+        raise UserError(f"There is no size '{size}'. The sizes are {', '.join(MODELS)}.")
     if name in names:
-        if size not in MODELS:
-            raise UserError(f"There is no size '{size}'. The sizes are {', '.join(MODELS)}.")
         namespace = vars(importlib.import_module(f"reidjax.configs.{name}"))
     elif name.endswith(".py") and Path(name).is_file():
         namespace = runpy.run_path(name)
@@ -28,7 +30,7 @@ def read_config(choice: str, overrides: Mapping[str, str]) -> tuple[str, dict[st
     if "get_config" not in namespace:
         raise UserError(f"{name} has no function get_config(size).")
     get_config = namespace["get_config"]
-    values = (get_config(size) if get_config.__code__.co_argcount else get_config()).to_dict()
+    values = ConfigDict(get_config(size) if get_config.__code__.co_argcount else get_config()).to_dict()
     for path, text in overrides.items():
         *groups, key = path.split(".")
         group = values

@@ -50,18 +50,16 @@ def _draw_matches(workdir: Path, target: Path) -> None:
     gallery = dataset.gallery
     assert query.people is not None and gallery.people is not None
     protocol = Protocol(query.people, gallery.people, query.cameras, gallery.cameras)
-    checkpoints = sorted((workdir / "checkpoints").iterdir())
     # Of all checkpoints, only those at the end of a stage have no state.
-    source_only = next(each for each in checkpoints if not (each / "state").exists())
+    ends = [each for each in sorted((workdir / "checkpoints").iterdir()) if not (each / "state").exists()]
+    titles = list(files.read_json(workdir / "metrics.json")["scores"])[-len(ends) :]
     panels = {}
-    for title, model in (("source only", load(source_only)), ("adapted", load(workdir))):
+    for title, model in zip(titles, map(load, ends), strict=True):
         ranking = Ranking(model.embed(query.paths), model.embed(gallery.paths), rerank=False)
         rows = []
         for index, path in enumerate(query.paths):
             images, right = (each[:SHOWN_MATCHES] for each in ranked_gallery(ranking, protocol, index))
-            rows.append(
-                (path, [(gallery.paths[image], hit) for image, hit in zip(images, right, strict=True)])
-            )
+            rows.append((path, list(zip(gallery.take(images).paths, right, strict=True))))
         panels[title] = rows
     with files.writing(workdir / "matches.png") as file:
         drawing.ranked_matches(panels).save(file, "PNG")

@@ -39,7 +39,7 @@ def load_target(dataset: Dataset, size: Size) -> Target:
     pixels, digests = read_all(split.paths, size, "reading the target")
     cameras = numbered(split.cameras, len(split))
     order = np.lexsort((cameras, digests))
-    return Target(reordered(pixels, order), cameras[order], _fingerprint(digests[order], cameras[order]))
+    return Target(reordered(pixels, order), cameras[order], fingerprint(digests[order], cameras[order]))
 
 
 def load_source(dataset: Dataset, size: Size) -> Source:
@@ -49,7 +49,7 @@ def load_source(dataset: Dataset, size: Size) -> Source:
         found = "no person labels" if split.people is None else "only one person"
         raise UserError(f"The source {dataset.root} has {found}. Unlabelled crops belong in --target.")
     pixels, digests = read_all(split.paths, size, "reading the source")
-    return Source(pixels, cameras, _fingerprint(digests, cameras, people), people)
+    return Source(pixels, cameras, fingerprint(digests, cameras, people), people)
 
 
 def thinned(split: Split) -> Split:
@@ -82,5 +82,5 @@ def _training_split(dataset: Dataset) -> Split:
     return dataset.train
 
 
-def _fingerprint(*arrays: np.ndarray) -> str:
+def fingerprint(*arrays: np.ndarray) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]

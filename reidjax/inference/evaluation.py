@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reidjax.data.domains import fingerprint
 from reidjax.data.images import Size, read_all
 from reidjax.data.records import Dataset
 from reidjax.errors import UserError
@@ -49,8 +50,9 @@ class Evaluation:
         self.cameras = np.union1d(*labels[2:]) if labels[2:] else np.array([])
         """The names of the cameras that `protocol` numbers. Empty where scoring takes no account of them."""
         self._pairs = trial_pairs(self.protocol)
-        self._query, _ = read_all(query.paths, size, "reading the queries")
-        self._gallery, _ = read_all(gallery.paths, size, "reading the gallery")
+        self._query, query_digests = read_all(query.paths, size, "reading the queries")
+        self._gallery, gallery_digests = read_all(gallery.paths, size, "reading the gallery")
+        self.fingerprint = fingerprint(query_digests, gallery_digests)
 
     def score(
         self, model: Model, rerank: bool = False, fuse: bool = False, ap_formula: ApFormula = "hits"

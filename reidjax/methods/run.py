@@ -56,6 +56,8 @@ def train(
         if isinstance(group, Schedule) and group.rounds and (source or name != "source"):
             parallel.check_batch(group.batch, name)
     for flag, given in (("source", source), ("target", target)):
+        if given == "":
+            raise UserError(f"--{flag} is empty. Name a data set, or leave the option out.")
         if given is None and flag in method.NEEDS:
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
     folder = Workdir(workdir, config)
@@ -67,11 +69,8 @@ def train(
     labelled = load_source(source_set, encoder.size) if source_set else None
     unlabelled = load_target(target_set, encoder.size) if target_set and "target" in method.NEEDS else None
     test_set = target_set or source_set
-    evaluation = (
-        Evaluation(test_set, encoder.size)
-        if test_set and len(test_set.query) + len(test_set.gallery)
-        else None
-    )
+    scored = test_set and (test_set.query.people is not None or test_set.gallery.people is not None)
+    evaluation = Evaluation(test_set, encoder.size) if test_set and scored else None
     stages = [stage for stage in method.stages(config, encoder, labelled, unlabelled) if stage.rounds]
     if parallel.is_primary():
         sizes = [
@@ -80,14 +79,14 @@ def train(
             if data
         ]
         plan = [f"{stage.rounds} × {stage.steps} {stage.name} steps" for stage in stages]
-        progress.say(
-            f"{', '.join(sizes)}, at {encoder.size[0]}×{encoder.size[1]} in {encoder.arithmetic.dtype}"
-        )
+        network = f"{encoder.architecture.backbone.depth} blocks at {encoder.size[0]}×{encoder.size[1]}"
+        progress.say(f"{', '.join(sizes)}; {network} in {encoder.arithmetic.dtype}")
         progress.say(", then ".join(plan) or "no stage has any rounds")
 
     fingerprints = {
         "source": labelled.fingerprint if labelled else None,
         "target": unlabelled.fingerprint if unlabelled else None,
+        "test": evaluation.fingerprint if evaluation else None,
     }
     baseline = None if labelled and config.source.rounds else "starting model"
     with folder.claimed(fingerprints), stop_requests() as stop, run_report(folder, evaluation):

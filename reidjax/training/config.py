@@ -12,10 +12,18 @@ from reidjax.models.vit import Backbone
 from reidjax.settings import Count, Natural, Positive, Settings, Share, Weight
 
 
+class Scratch(Backbone):
+    patch: Count = 8
+    width: Count = 96
+    depth: Count = 4
+    heads: Count = 3
+    hidden: Count = 384
+
+
 class ModelSettings(Settings):
     weights: str | None
     """A hub name, a folder of timm or Transformers weights, or a reidjax model. None trains from scratch."""
-    scratch: Backbone = Backbone(patch=8, width=96, depth=4, heads=3, hidden=384)
+    scratch: Scratch = Scratch()
     """The ViT that is trained when there are no weights."""
     height: Count
     width: Count
@@ -25,7 +33,7 @@ class ModelSettings(Settings):
     head_weight: Positive = 1.0
     drop_path: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
     depth: Count | None = None
-    """How many of the weights' first blocks are kept. None keeps all."""
+    """How many of the first blocks of pretrained weights are kept. None keeps all."""
 
 
 class Schedule(Settings):

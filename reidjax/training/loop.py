@@ -58,7 +58,10 @@ class Loop:
             except Collapse as collapse:
                 self._score(self._good, "last good model")
                 self._publish(stopped=str(collapse))
-                raise Collapse(f"{collapse} The last good model is in {self._workdir.model}.") from None
+                raise Collapse(
+                    f"{collapse}\nThe last good model is in {self._workdir.model}. A run in a new --workdir "
+                    "starts from it with --config.model.weights and --config.source.rounds=0."
+                ) from None
             return self._publish(stopped=None)
 
     def _run_stage(self, stage: Stage) -> None:

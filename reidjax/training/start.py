@@ -10,14 +10,16 @@ from reidjax.inference.folder import find_model, read_model
 from reidjax.inference.model import Model, arithmetic
 from reidjax.models.encoder import Architecture, Encoder, Preprocessing
 from reidjax.models.pretrained import load_pretrained, resample_positions
+from reidjax.models.vit import Backbone
 from reidjax.training.config import RunSettings
 
 
 def starting_model(settings: RunSettings) -> Model:
     """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches."""
     wanted = settings.model
-    backbone, normalisation, vit, trained = wanted.scratch, {}, None, None
-    if wanted.weights and find_model(wanted.weights):
+    backbone, normalisation, vit, trained = Backbone(**dict(wanted.scratch)), {}, None, None
+    is_ours = wanted.weights and find_model(wanted.weights)
+    if wanted.weights and is_ours:
         card, variables = read_model(wanted.weights)
         backbone, vit = card.architecture.backbone, variables["params"]["vit"]
         normalisation = card.preprocessing.model_dump(include={"mean", "std"})
@@ -27,7 +29,8 @@ def starting_model(settings: RunSettings) -> Model:
         normalisation = {"mean": mean, "std": std}
     elif backbone.width % backbone.heads:
         raise UserError("The setting 'model.scratch.width' must be a multiple of 'model.scratch.heads'.")
-    if wanted.depth and wanted.depth < backbone.depth:
+    # A reidjax model stays whole: its branches were trained on its last block.
+    if wanted.depth and wanted.depth < backbone.depth and not is_ours:
         dropped = {f"block{index}" for index in range(wanted.depth, backbone.depth)}
         vit = vit and {name: part for name, part in vit.items() if name not in dropped}
         backbone = backbone.model_copy(update={"depth": wanted.depth})

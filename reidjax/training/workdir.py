@@ -36,10 +36,10 @@ class Workdir:
             raise UserError(f"The work folder {path} is a file.")
         if self._holds_a_run():
             self._refuse_changes(self._config, self._settings, "another config")
-        elif not self._data.exists():
+        elif not self._is_ours():
             for taken in filter(
                 lambda each: each.exists(),
-                (self._config, self.metrics, self.report, self.model, self.checkpoints),
+                (self._config, self._data, self.metrics, self.report, self.model, self.checkpoints),
             ):
                 raise UserError(
                     f"{taken} is not from a reidjax run, and would be overwritten. Choose another --workdir."
@@ -77,12 +77,16 @@ class Workdir:
         files.write_json(self._data, fingerprints)
         files.write_json(self._config, self._settings)
 
+    def _is_ours(self) -> bool:
+        try:
+            return set(files.read_json(self._data)) == {"source", "target", "test"}
+        except (FileNotFoundError, ValueError, TypeError):
+            return False
+
     def _holds_a_run(self) -> bool:
         """A run that failed before its first checkpoint left nothing to protect."""
         return (
-            self._data.exists()
-            and self._config.exists()
-            and (self.checkpoints.exists() or self.model.exists())
+            self._is_ours() and self._config.exists() and (self.checkpoints.exists() or self.model.exists())
         )
 
     def _refuse_changes(self, file: epath.Path, wanted: dict[str, Any], what: str) -> None:

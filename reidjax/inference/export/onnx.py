@@ -15,9 +15,12 @@ from reidjax.inference.model import Model
 
 # ONNX Runtime otherwise reports its use to Microsoft, from the moment that it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-onnx, onnxruntime = require("onnx"), require("onnxruntime")
+require("onnx")
+onnxruntime = require("onnxruntime")
 
-from reidjax.inference.export.translator import OPSET, Translator
+import onnx  # noqa: E402
+
+from reidjax.inference.export.translator import OPSET, Translator  # noqa: E402
 
 INPUT, OUTPUT = "images", "features"
 # One protocol buffer holds under 2 GiB.
