@@ -20,7 +20,6 @@ CASES = {
     "cluster-10x": ("cluster", 0, 129_360, 192),
     "cluster-300k": ("cluster", 0, 300_000, 192),
     "cameras-1x": ("cluster by camera", 0, 12_936, 192),
-    "cameras-10x": ("cluster by camera", 0, 129_360, 192),
     "identical": ("cluster identical crops", 0, 20_000, 192),
     "near-identical": ("cluster near-identical crops", 0, 20_000, 192),
     "score-1x": ("score", 3_368, 15_913, 192),
