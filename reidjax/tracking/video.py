@@ -53,10 +53,12 @@ class Video:
             raise BrokenOff(f"the file should last {self._seconds:.1f} s")
 
     def _open(self) -> Any:
+        # PyAV 18, the last for Python 3.11, would refuse a file whose tags are not UTF-8.
+        lenient = {"metadata_errors": "replace"} if self._av.__version__.startswith("18.") else {}
         try:
             # A playlist could otherwise name addresses on the network.
             return self._av.open(
-                str(self._path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="replace"
+                str(self._path.absolute()), options={"protocol_whitelist": "file"}, **lenient
             )
         except self._av.FFmpegError as error:
             raise UserError(
