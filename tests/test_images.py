@@ -70,7 +70,7 @@ def test_images_past_the_memory_budget_are_streamed_alike(tmp_path, monkeypatch)
     assert digests.tolist() == same_digests.tolist()
     order = np.arange(40)[::-1]
     for rows in (slice(3, 99), np.array([[5, 5], [39, 0]])):
-        assert np.array_equal(images.reordered(streamed, order)[rows], kept[order][rows])
+        assert np.array_equal(images.subset(streamed, order)[rows], kept[order][rows])
 
 
 @pytest.mark.filterwarnings("ignore")

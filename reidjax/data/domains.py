@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Int
 
-from reidjax.data.images import Pixels, Size, read_all, reordered
+from reidjax.data.images import Pixels, Size, read_all, subset
 from reidjax.data.records import Dataset, Split, numbered
 from reidjax.errors import UserError
 
@@ -39,7 +39,7 @@ def load_target(dataset: Dataset, size: Size) -> Target:
     pixels, digests = read_all(split.paths, size, "reading the target")
     cameras = numbered(split.cameras, len(split))
     order = np.lexsort((cameras, digests))
-    return Target(reordered(pixels, order), cameras[order], fingerprint(digests[order], cameras[order]))
+    return Target(subset(pixels, order), cameras[order], fingerprint(digests[order], cameras[order]))
 
 
 def load_source(dataset: Dataset, size: Size) -> Source:

@@ -138,7 +138,8 @@ def read_all(paths: Sequence[str], size: Size, title: str) -> tuple[Pixels, np.n
     return kept if fits else Stream(paths, size), digests
 
 
-def reordered(pixels: Pixels, order: Int[np.ndarray, " n"]) -> Pixels:
+def subset(pixels: Pixels, rows: slice | Int[np.ndarray, " n"]) -> Pixels:
+    """These rows, in this order. A stream stays a stream, so nothing is decoded yet."""
     if isinstance(pixels, Stream):
-        return Stream([pixels.images[row] for row in order], pixels.size)
-    return pixels[order]
+        return Stream([pixels.images[row] for row in np.arange(len(pixels))[rows]], pixels.size)
+    return pixels[rows]

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from PIL import Image
 
 from reidjax import parallel, progress
-from reidjax.data.images import ImageLike, Pixels, Stream
+from reidjax.data.images import ImageLike, Pixels, Stream, subset
 from reidjax.errors import UserError
 from reidjax.files import PathLike
 from reidjax.inference.folder import read_model, write_model
@@ -52,7 +52,7 @@ class Model:
     def embed_together(self, pixels: Pixels, before_neck: bool = False) -> np.ndarray:
         """Embeds decoded images, shared out among a run's hosts, which must all call this."""
         method = "features" if before_neck else "__call__"
-        return parallel.across_hosts(lambda share: self._map(method, _part(pixels, share)), len(pixels))
+        return parallel.across_hosts(lambda share: self._map(method, subset(pixels, share)), len(pixels))
 
     def calibrated(self, features: Float[np.ndarray, "n branches d"]) -> "Model":
         """This model with its necks set to the statistics of `features`, taken before the necks."""
@@ -85,10 +85,6 @@ class Model:
                 parts.append(run)
                 bar.update(len(run))
         return np.concatenate(parts)
-
-
-def _part(pixels: Pixels, share: slice) -> Pixels:
-    return Stream(pixels.images[share], pixels.size) if isinstance(pixels, Stream) else pixels[share]
 
 
 def load(path: PathLike, precision: Precision = "auto") -> Model:
