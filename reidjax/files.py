@@ -4,11 +4,15 @@ import io
 import json
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 from etils import epath
+
+from reidjax.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
@@ -29,6 +33,20 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: PathLike) -> Iterator[Path]:
+    """A local folder that appears at `path`, which is new or empty, once the block ends without an error."""
+    target = Path(path).expanduser().resolve()
+    if "://" in str(path) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
+        raise UserError(f"{path} is in use or remote. Name a new or empty folder on this machine.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", target.parent) as scratch:
+        partial = Path(scratch, target.name)
+        partial.mkdir()
+        yield partial
+        partial.rename(target)
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:

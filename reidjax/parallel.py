@@ -53,14 +53,13 @@ def product_dtype(precision: str) -> str:
     return "bfloat16" if native else "float32"
 
 
-def check_batch(size: int, name: str) -> None:
-    """Refuses a global batch that cannot be dealt out evenly."""
+def check_batch(size: int, settings: list[str]) -> None:
+    """Refuses a global batch, the product of these settings, that cannot be dealt out evenly."""
     devices = jax.device_count()
     if size % devices:
         raise UserError(
             f"A batch of {size} images does not divide among {devices} devices. "
-            f"Set --config.{name}.people and --config.{name}.images so that their product "
-            f"is a multiple of {devices}."
+            f"Make {' × '.join(f'--config.{name}' for name in settings)} a multiple of {devices}."
         )
 
 

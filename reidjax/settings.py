@@ -1,6 +1,7 @@
 """Frozen, typed settings. Whatever is misspelt or out of range fails here, at the edge."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -14,6 +15,12 @@ Positive = Annotated[float, pydantic.Field(gt=0)]
 Weight = Annotated[float, pydantic.Field(ge=0)]
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 InnerShare = Annotated[float, pydantic.Field(gt=0, lt=1)]
+
+# On the command line, a list is text such as `32,64` or `(32, 64)`.
+FROM_TEXT = pydantic.BeforeValidator(
+    lambda value: re.findall(r"[^\s,()\[\]'\"]+", value) if isinstance(value, str) else value
+)
+Counts = Annotated[tuple[Count, ...], FROM_TEXT, pydantic.Field(min_length=1)]
 
 
 class Settings(pydantic.BaseModel):

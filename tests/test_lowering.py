@@ -36,7 +36,7 @@ def test_a_step_lowers_for_tpu_and_cuda(method, data, trained, monkeypatch):
         return method_module(method).stages(config, encoder, source, target)[-1]
 
     stage = last_stage(model.encoder)
-    state, plan, _ = stage.begin_round(0, with_counters(stage.first_state(model)), {})
+    state, plan, *_ = stage.begin_round(0, with_counters(stage.first_state(model)), {})
     [batch] = batches(stage.streams(plan, (0,)), range(1))
     inputs = jax.tree.map(lambda leaf: np.asarray(leaf)[None], state), batch, np.zeros((1, 2), np.float32)
     for platform, lowering in (("tpu", "tpu"), ("gpu", "cuda")):

@@ -21,7 +21,7 @@ for config in map(typed_config, json.loads(configs)):
     source = load_source(read_dataset(source_folder), model.encoder.size)
     target = load_target(read_dataset(target_folder), model.encoder.size)
     stage = method_module(config.method).stages(config, model.encoder, source, target)[-1]
-    state, plan, _ = stage.begin_round(0, with_counters(stage.first_state(model)), {})
+    state, plan, *_ = stage.begin_round(0, with_counters(stage.first_state(model)), {})
     state, steps = parallel.replicate(state), compile_steps(stage, 0)
     for step, batch in enumerate(batches(stage.streams(plan, (0,)), range(3))):
         state, (metrics, _) = steps(state, batch, np.zeros((jax.device_count(), 2), np.float32))

@@ -6,10 +6,22 @@ import os
 import sys
 from collections.abc import Sequence
 
-from reidjax.cli import demo, embed, evaluate, export, inspect, prepare, search, track, train
+from reidjax.cli import (
+    demo,
+    embed,
+    evaluate,
+    export,
+    inspect,
+    keypoints,
+    prepare,
+    search,
+    track,
+    train,
+    translate,
+)
 from reidjax.errors import UserError
 
-COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export, track)
+COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export, track, keypoints, translate)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from etils import epath
 
-    from reidjax.inference.model import load
+    from reidjax.inference.loading import load
 
     out, kind = epath.Path(arguments.out).expanduser(), arguments.format
     # Only an earlier export is ever replaced, which keeps every file of a model or a run safe.
@@ -25,5 +25,5 @@ def run(arguments: argparse.Namespace) -> None:
     elif out.exists() and (out.is_dir() or out.suffix.lower() != f".{kind}"):
         raise UserError(f"{out} is in use. Give --out a new file, or one that ends in .{kind} to replace.")
     writer = importlib.import_module(f"reidjax.inference.export.{kind}")
-    cosine = writer.write(load(arguments.model, "float32"), out)
-    print(f"{out}: checked against the model, with a cosine of {cosine:.6f}")
+    nearness = writer.write(load(arguments.model, "float32"), out)
+    print(f"{out}: checked against the model, with {nearness}")

@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections import Counter
+from typing import Any
 
 from reidjax.cli.options import add_data
 from reidjax.cli.tables import printable, table
@@ -16,6 +17,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from reidjax.data.coco import coco_files, read_poses
+
+    if found := coco_files(arguments.data):
+        _show_poses({split: read_poses(file) for split, file in found.items()}, arguments.json)
+    else:
+        _show_dataset(arguments)
+
+
+def _show_poses(splits: dict[str, Any], as_json: bool) -> None:
+    about = {
+        split: {
+            "file": poses.file,
+            "images": len(set(poses.crops)),
+            "people": len(poses.crops),
+            "labelled_joints": int(poses.labels[..., 2].sum()),
+            "joints": poses.joints,
+            "notes": poses.remarks,
+        }
+        for split, poses in splits.items()
+    }
+    if as_json:
+        print(json.dumps(about | {"layout": "COCO keypoints"}, indent=2))
+        return
+    print("layout: COCO keypoints")
+    for split, own in about.items():
+        print(f"{split}: {printable(own['file'])}")
+        print("  {images:,} images, {people:,} people, {labelled_joints:,} labelled joints".format(**own))
+        for line in (f"joints: {', '.join(map(printable, own['joints'])) or 'none'}", *own["notes"]):
+            print(f"  {line}")
+
+
+def _show_dataset(arguments: argparse.Namespace) -> None:
     from reidjax.data.domains import thinning_remarks
     from reidjax.data.layouts import read_dataset
     from reidjax.data.records import SPLITS

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-SCORE_COLUMNS = {"map": "mAP", "rank1": "rank-1", "rank5": "rank-5", "rank10": "rank-10", "minp": "mINP"}
+from reidjax.report.scores import Sheet, score_sheet
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -13,13 +13,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(cells) for cells in lines)
 
 
+def sheet_table(sheet: Sheet) -> str:
+    return table(sheet.header, [[printable(name), *cells] for name, *cells in sheet.rows])
+
+
 def score_table(scores: Mapping[str, Mapping[str, Any]]) -> str:
     """A row for each named model, and a line on how they were scored."""
-    rows = [[name, *(f"{row[key]:.1f}" for key in SCORE_COLUMNS)] for name, row in scores.items()]
-    last = list(scores.values())[-1]
-    formula = "mean precision at the hits" if last["ap_formula"] == "hits" else "the area of trapezoids"
-    note = f"{last['queries']:,} queries; {last['skipped_queries']:,} more have no match. AP is {formula}."
-    return table(["", *SCORE_COLUMNS.values()], rows) + "\n" + note
+    sheet = score_sheet(scores)
+    return f"{sheet_table(sheet)}\n{sheet.note}"
 
 
 def printable(name: str) -> str:

@@ -13,10 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         default="adapt",
         metavar="NAME_OR_FILE[:SIZE]",
-        help="adapt (the default), vitreid, adversarial, supervised or a .py file. "
+        help="adapt (the default), vitreid, adversarial, supervised, regcyclegan or a .py file. "
         "The size is tiny (the default on a CPU), small or base (the default on an accelerator)",
     )
-    parser.add_argument("--source", metavar="DATA", help="a data set with person labels")
+    parser.add_argument(
+        "--source", metavar="DATA", help="a data set with person labels, or with keypoints for regcyclegan"
+    )
     parser.add_argument(
         "--target", metavar="DATA", help="the crops to adapt to; their labels only score the result"
     )
@@ -72,13 +74,13 @@ def train_and_report(
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise UserError(
-            "The device ran out of memory. Set --config.recompute=true, lower --config.source.people and "
-            "--config.target.people, or take a smaller size."
+            "The device ran out of memory. Set --config.recompute=true, lower the batch (each stage's "
+            "people or images), or take a smaller size."
         ) from None
     if parallel.is_primary():
         print(
             score_table(metrics["scores"])
             if metrics["scores"]
-            else "There is no query and gallery to score on."
+            else "There is no labelled test set to score on."
         )
         print(f"The model is in {workdir.rstrip('/')}/model")

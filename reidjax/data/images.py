@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,10 +23,39 @@ MOST_PIXELS = 50_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 
 
+class Crop(str):
+    """An image's path, which stands wherever one does, for the part of that image within a box."""
+
+    __slots__ = ("box", "whole")
+
+    box: tuple[int, int, int, int]
+    """Left, top, right and bottom."""
+    whole: tuple[int, int]
+    """The width and height of the image that the box was drawn on."""
+
+    def __new__(cls, path: str, box: tuple[int, int, int, int], whole: tuple[int, int]) -> "Crop":
+        crop = super().__new__(cls, path)
+        crop.box, crop.whole = box, whole
+        return crop
+
+
+def listed(images: ImageLike | Iterable[ImageLike]) -> list[ImageLike]:
+    """One image or several, as a list."""
+    single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 0) in (2, 3)
+    return [images] if single else list(images)  # type: ignore[arg-type, list-item]
+
+
 def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
     """One image, upright, at `size` (height, width)."""
+    if isinstance(image, np.ndarray) and (image.shape, image.dtype) == ((*size, 3), np.uint8):
+        return image
+    return _resized(upright(image), size)
+
+
+def upright(image: ImageLike) -> Image.Image:
+    """One image at its own size, turned as its EXIF data says."""
     if isinstance(image, str | os.PathLike):
-        return _resized(_open(image)[0], size)
+        return _open(image)[0]
     if not isinstance(image, Image.Image):
         array = np.asarray(image)
         if (
@@ -39,10 +68,8 @@ def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
                 "An image array must be uint8 of shape (height, width, 3), "
                 f"not {array.dtype} of shape {array.shape}."
             )
-        if array.shape == (*size, 3):
-            return array
-        image = Image.fromarray(array)
-    return _resized(ImageOps.exif_transpose(image), size)
+        return Image.fromarray(array)
+    return ImageOps.exif_transpose(image)
 
 
 def checked_bytes(path: str) -> bytes:
@@ -64,7 +91,11 @@ def _open(path: str | os.PathLike[str]) -> tuple[Image.Image, bytes]:
             raise Image.DecompressionBombError
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return image, content
+        if not isinstance(path, Crop):
+            return image, content
+        if image.size == path.whole:
+            return image.crop(path.box), content
+        problem = "it is {}×{} pixels, and its annotations are for {}×{}".format(*image.size, *path.whole)
     except Image.DecompressionBombError:
         problem = f"it has over {MOST_PIXELS:,} pixels"
     except UnidentifiedImageError:
@@ -74,12 +105,16 @@ def _open(path: str | os.PathLike[str]) -> tuple[Image.Image, bytes]:
     raise UserError(f"Cannot read the image {path}: {problem}. Replace it or move it out.")
 
 
-def _resized(image: Image.Image, size: Size) -> np.ndarray:
+def in_colour(image: Image.Image) -> Image.Image:
+    """The image in 8-bit RGB."""
     if image.mode.startswith("I;16"):
         # Pillow's own conversion clips at 255 instead of scaling.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode != "RGB":
-        image = image.convert("RGBA").convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGBA").convert("RGB")
+
+
+def _resized(image: Image.Image, size: Size) -> np.ndarray:
+    image = in_colour(image)
     return np.asarray(
         image if image.size == size[::-1] else image.resize(size[::-1], Image.Resampling.BICUBIC)
     )

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,7 @@ COLUMNS = ("path", "person", "camera", "tracklet", "split")
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
 LONGEST_NAME = 255
+_FORMULA = re.compile(r"'*[=+@\t\r]|'*-(?!\d*$)")
 
 
 def read_manifest(file: Path) -> Dataset:
@@ -37,6 +39,11 @@ def read_manifest(file: Path) -> Dataset:
 def manifest_paths(file: Path) -> list[str]:
     """The images in the order of their rows, whatever the other columns hold."""
     return _Table(file).paths
+
+
+def as_text(name: str) -> str:
+    """A cell for a label, which a spreadsheet will not run as a formula. Reading takes the mark off again."""
+    return f"'{name}" if _FORMULA.match(name) else name
 
 
 class _Table:
@@ -82,7 +89,7 @@ class _Table:
                 raise self.mistake(row, f"has a {column} of over {LONGEST_NAME} characters. Shorten it.")
             if not cell and column != "tracklet":
                 raise self.mistake(row, f"has no {column}, though others have. {_FILL_IN[column]}")
-        return np.array(cells)
+        return np.array([cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells])
 
     def split(self, rows: list[int]) -> Split:
         first: dict[str, int] = {}

@@ -30,7 +30,7 @@ class Evaluation:
     """Checks and decodes a test set once, to score any number of models on it."""
 
     def __init__(self, dataset: Dataset, size: Size) -> None:
-        self.dataset = dataset
+        self.dataset, self.name = dataset, dataset.root
         self.latest: Outcome | None = None
         query, gallery = dataset.query, dataset.gallery
         if query.people is None or gallery.people is None:
@@ -77,6 +77,11 @@ class Evaluation:
         self.latest = Outcome(ranking, scores, self._pairs and roc_points(query, gallery, self._pairs[1]))
         summary = {name: value for name, value in asdict(scores).items() if name != "cmc"}
         return summary | {"fused": fuse, "verification": verification}
+
+    def summary(self, scores: dict[str, Any]) -> tuple[str, dict[str, float]]:
+        figures = {key: scores[key] for key in ("map", "rank1", "minp")}
+        auc = {"auc": scores["verification"]["auc"]} if scores["verification"] else {}
+        return f"mAP {scores['map']:.1f}, rank-1 {scores['rank1']:.1f}", figures | auc
 
     def pixels(self, split: str, row: int) -> np.ndarray:
         """An image of the `query` or the `gallery`, as the model sees it."""

@@ -1,7 +1,7 @@
 """The stored form of a model: `model.json` and `weights.safetensors`, and nothing else."""
 
 import hashlib
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -11,6 +11,7 @@ from flax import traverse_util
 from reidjax import files
 from reidjax.errors import UserError
 from reidjax.models.encoder import Architecture, Preprocessing
+from reidjax.models.pose import KeypointArchitecture
 from reidjax.settings import Settings, build
 
 FORMAT_VERSION = 1
@@ -20,30 +21,32 @@ CARD, WEIGHTS = "model.json", "weights.safetensors"
 class Card(Settings):
     """The contents of `model.json`."""
 
-    format_version: Literal[1]
-    kind: Literal["reid"]
+    format_version: Literal[1] = 1
+    kind: str
+    weights_sha256: str = ""
+
+
+class ReidCard(Card):
+    kind: Literal["reid"] = "reid"
     architecture: Architecture
     preprocessing: Preprocessing
-    weights_sha256: str
 
 
-def write_model(
-    folder: files.PathLike,
-    architecture: Architecture,
-    preprocessing: Preprocessing,
-    variables: dict[str, Any],
-) -> None:
+class KeypointCard(Card):
+    kind: Literal["keypoints"] = "keypoints"
+    architecture: KeypointArchitecture
+
+
+CARDS: dict[str, type[Card]] = {"reid": ReidCard, "keypoints": KeypointCard}
+Kind = TypeVar("Kind", bound=Card)
+
+
+def write_model(folder: files.PathLike, card: Card, variables: dict[str, Any]) -> None:
     flat = traverse_util.flatten_dict(variables, sep="/")
     weights = safetensors.numpy.save({name: np.ascontiguousarray(value) for name, value in flat.items()})
-    card = Card(
-        format_version=1,
-        kind="reid",
-        architecture=architecture,
-        preprocessing=preprocessing,
-        weights_sha256=hashlib.sha256(weights).hexdigest(),
-    )
     files.write_bytes(epath.Path(folder) / WEIGHTS, weights)
-    files.write_json(epath.Path(folder) / CARD, card.model_dump())
+    digest = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+    files.write_json(epath.Path(folder) / CARD, card.model_dump() | digest)
 
 
 def find_model(path: files.PathLike) -> epath.Path | None:
@@ -52,23 +55,35 @@ def find_model(path: files.PathLike) -> epath.Path | None:
     return next((each for each in (folder, folder / "model") if (each / CARD).exists()), None)
 
 
-def read_model(path: files.PathLike) -> tuple[Card, dict[str, Any]]:
+def read_card(path: files.PathLike) -> tuple[Card, epath.Path]:
+    """The card of the model at `path`, and the folder that it is in."""
     folder = find_model(path)
     if folder is None:
         problem = f"has no {CARD}" if epath.Path(path).exists() else "does not exist"
         raise UserError(f"The model {path} {problem}. Name a finished run's model/ folder, or a checkpoint.")
     try:
         values = files.read_json(folder / CARD)
-        newer = values["format_version"] > FORMAT_VERSION
-        if not newer:
-            card, weights = build(Card, values), (folder / WEIGHTS).read_bytes()
+        if values["format_version"] <= FORMAT_VERSION:
+            return build(CARDS[values["kind"]], values), folder
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"The model {folder} is damaged: {error}") from None
-    if newer:
-        raise UserError(
-            f"The model {folder} has format version {values['format_version']}, and this reidjax reads "
-            f"up to {FORMAT_VERSION}. Upgrade reidjax."
-        )
+    raise UserError(
+        f"The model {folder} has format version {values['format_version']}, and this reidjax reads "
+        f"up to {FORMAT_VERSION}. Upgrade reidjax."
+    )
+
+
+def read_model(path: files.PathLike, kind: type[Kind]) -> tuple[Kind, dict[str, Any]]:
+    """The card and the variables of a model, which has to be of this kind."""
+    card, folder = read_card(path)
+    if not isinstance(card, kind):
+        has, lacks = ("finds keypoints", "tells people apart")[:: 1 if kind is ReidCard else -1]
+        config = "adapt" if kind is ReidCard else "regcyclegan"
+        raise UserError(f"The model {path} {has}. This needs one that {lacks}, as --config {config} trains.")
+    try:
+        weights = (folder / WEIGHTS).read_bytes()
+    except OSError as error:
+        raise UserError(f"The model {folder} is damaged: {error}") from None
     if hashlib.sha256(weights).hexdigest() != card.weights_sha256:
         raise UserError(f"The model {folder} is damaged: {WEIGHTS} is not the file that {CARD} describes.")
     return card, traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")

@@ -1,35 +1,19 @@
 """A trained ReID model, ready to embed images."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
-from PIL import Image
+from jaxtyping import Float
 
-from reidjax import parallel, progress
-from reidjax.data.images import ImageLike, Pixels, Stream, subset
-from reidjax.errors import UserError
+from reidjax import parallel
+from reidjax.data.images import ImageLike, Pixels, Size, Stream, listed, subset
 from reidjax.files import PathLike
-from reidjax.inference.folder import read_model, write_model
+from reidjax.inference.folder import ReidCard, read_model, write_model
+from reidjax.inference.forward import Precision, arithmetic, forward
 from reidjax.models.encoder import Encoder
-from reidjax.models.layers import Arithmetic
-
-Precision = Literal["auto", "bfloat16", "float32"]
-
-
-def arithmetic(precision: Precision, recompute: bool = False) -> Arithmetic:
-    """How to compute on this machine's devices."""
-    if precision not in get_args(Precision):
-        raise UserError(f"`precision` must be one of {', '.join(get_args(Precision))}, not {precision!r}.")
-    return Arithmetic(parallel.product_dtype(precision), parallel.platform(), recompute)
-
-
-def _apply(variables: dict[str, Any], images: Array, encoder: Encoder, method: str) -> Array:
-    return encoder.apply(variables, images, method=method)  # type: ignore[return-value]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,16 +22,20 @@ class Model:
     variables: dict[str, Any] = field(repr=False)
     """Linen's `params` and `batch_stats`."""
 
+    @property
+    def size(self) -> Size:
+        """The height and width that images are resized to."""
+        return self.encoder.size
+
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> Float[np.ndarray, "n d"]:
         """Unit-length float32 features, one row for each path, PIL image or uint8 RGB array.
 
         Images may differ in size. The dot product of two rows is the images' similarity.
         """
-        single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 0) in (2, 3)
-        listed: list[Any] = [images] if single else list(images)  # type: ignore[arg-type]
-        if not listed:
+        pixels = Stream(listed(images), self.size)
+        if not pixels:
             return np.empty((0, np.prod(self.encoder.feature_shape)), np.float32)
-        return self._map("__call__", Stream(listed, self.encoder.size))
+        return self._map("__call__", pixels)
 
     def embed_together(self, pixels: Pixels, before_neck: bool = False) -> np.ndarray:
         """Embeds decoded images, shared out among a run's hosts, which must all call this."""
@@ -64,33 +52,18 @@ class Model:
         return np.asarray(self.encoder.apply(self.variables, features, train=False, method="neck"))
 
     def save(self, folder: PathLike) -> None:
-        write_model(folder, self.encoder.architecture, self.encoder.preprocessing, self.variables)
+        card = ReidCard(architecture=self.encoder.architecture, preprocessing=self.encoder.preprocessing)
+        write_model(folder, card, self.variables)
 
     def _map(self, method: str, pixels: Pixels) -> np.ndarray:
-        on_cpu = self.encoder.arithmetic.platform == "cpu"
         # On a CPU, a block's activations should stay in the cache.
-        block = max(1, 1024 // int(np.prod(self.encoder.grid))) if on_cpu else 256
-        runs = parallel.map_rows(
-            _apply,
-            self.variables,
-            pixels,
-            self.encoder,
-            method,
-            block=block,
-            blocks_per_call=8 if on_cpu else 1,
+        cpu_block = max(1, 1024 // int(np.prod(self.encoder.grid)))
+        return np.concatenate(
+            list(forward(self.encoder, method, self.variables, pixels, cpu_block, "embedding"))
         )
-        parts = []
-        with progress.bar("embedding", len(pixels)) as bar:
-            for run in runs:
-                parts.append(run)
-                bar.update(len(run))
-        return np.concatenate(parts)
 
 
 def load(path: PathLike, precision: Precision = "auto") -> Model:
-    """Opens a `model/` folder, or the one in a work folder or a checkpoint.
-
-    `precision` is the type of the matrix products. `auto` is bfloat16 on devices that gain from it.
-    """
-    card, variables = read_model(path)
+    """As `reidjax.load`, for a ReID model alone."""
+    card, variables = read_model(path, ReidCard)
     return Model(Encoder(card.architecture, card.preprocessing, arithmetic(precision)), variables)

@@ -20,7 +20,7 @@ from reidjax.models.encoder import Encoder, unit_length
 from reidjax.retrieval.clustering import label_sums, pseudo_labels
 from reidjax.retrieval.inputs import unit
 from reidjax.settings import Count, InnerShare, Positive, Settings, Share, Weight
-from reidjax.training.config import RunSettings, Schedule
+from reidjax.training.config import IdentitySchedule, ReidSettings
 from reidjax.training.optimiser import Metrics, State
 from reidjax.training.stage import Batch, Plan, Round, Stage
 
@@ -45,8 +45,8 @@ class Contrast(Settings):
     """The weight of the loss among the proxies of an image's own camera."""
 
 
-class Config(RunSettings):
-    target: Schedule
+class Config(ReidSettings):
+    target: IdentitySchedule
     clustering: Clustering = Clustering()
     contrast: Contrast = Contrast()
 

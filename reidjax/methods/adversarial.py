@@ -21,7 +21,7 @@ from reidjax.models.encoder import Encoder
 from reidjax.models.heads import Discriminator
 from reidjax.models.reversal import reversal_ramp, reverse_gradient
 from reidjax.settings import Settings, Weight
-from reidjax.training.config import RunSettings, Schedule
+from reidjax.training.config import IdentitySchedule, ReidSettings
 from reidjax.training.optimiser import Metrics, State
 from reidjax.training.stage import Batch, Plan, Stage
 
@@ -40,8 +40,8 @@ class Alignment(Settings):
     """DAN's term, to use in place of the discriminator."""
 
 
-class Config(RunSettings):
-    target: Schedule
+class Config(ReidSettings):
+    target: IdentitySchedule
     alignment: Alignment = Alignment()
 
 

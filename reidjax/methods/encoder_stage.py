@@ -15,7 +15,7 @@ from reidjax.data.sampling import Seed, by_identity
 from reidjax.inference.model import Model
 from reidjax.models.encoder import Encoder
 from reidjax.models.vit import Noise
-from reidjax.training.config import RunSettings, Schedule
+from reidjax.training.config import IdentitySchedule, ReidSettings
 from reidjax.training.optimiser import Optimiser, State
 
 
@@ -24,12 +24,14 @@ class EncoderStage:
     the necks and losses of the whole batch, so that nothing depends on how many devices there are.
     """
 
-    def __init__(self, config: RunSettings, schedule: Schedule, encoder: Encoder, images: int) -> None:
+    def __init__(
+        self, config: ReidSettings, schedule: IdentitySchedule, encoder: Encoder, images: int
+    ) -> None:
         self.encoder, self.schedule = encoder, schedule
         self.rounds, self.steps = schedule.rounds, schedule.round_steps(images)
         rate = schedule.rate * (images / max(images, schedule.full_rate_images)) ** 2
         self.optimiser = Optimiser(
-            schedule.model_copy(update={"rate": rate}), max(1, self.rounds * self.steps)
+            schedule.model_copy(update={"rate": rate}), self.rounds * self.steps, schedule.layer_decay
         )
         self._run = config
 

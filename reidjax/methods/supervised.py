@@ -13,11 +13,11 @@ from reidjax.inference.model import Model
 from reidjax.methods.encoder_stage import EncoderStage
 from reidjax.methods.identity_head import IdentityHead
 from reidjax.models.encoder import Encoder
-from reidjax.training.config import RunSettings, Schedule
+from reidjax.training.config import IdentitySchedule, ReidSettings
 from reidjax.training.optimiser import Metrics, State
 from reidjax.training.stage import Batch, Plan, Round, Stage
 
-Config = RunSettings
+Config = ReidSettings
 NEEDS = {"source": "a data set with person labels"}
 
 
@@ -28,8 +28,8 @@ class SourceStage(EncoderStage):
 
     def __init__(
         self,
-        config: RunSettings,
-        schedule: Schedule,
+        config: ReidSettings,
+        schedule: IdentitySchedule,
         encoder: Encoder,
         source: Source,
         images: int | None = None,

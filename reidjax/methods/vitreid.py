@@ -16,7 +16,7 @@ from reidjax.methods.supervised import SourceStage
 from reidjax.models.encoder import Encoder
 from reidjax.retrieval.ssg import ssg_labels
 from reidjax.settings import Count, InnerShare, Settings
-from reidjax.training.config import RunSettings, Schedule
+from reidjax.training.config import IdentitySchedule, ReidSettings
 from reidjax.training.optimiser import Metrics, State
 from reidjax.training.stage import Batch, Plan, Round, Stage
 
@@ -36,8 +36,8 @@ class Clustering(Settings):
     min_samples: Count = 4
 
 
-class Config(RunSettings):
-    target: Schedule
+class Config(ReidSettings):
+    target: IdentitySchedule
     clustering: Clustering = Clustering()
 
 

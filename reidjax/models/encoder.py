@@ -1,6 +1,5 @@
 """The ReID network: a ViT, branches pooled from it, and a linear layer and a BNNeck for each."""
 
-import re
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
@@ -12,12 +11,12 @@ from jaxtyping import Array, Float
 
 from reidjax.models.layers import Arithmetic
 from reidjax.models.vit import Backbone, Noise, ViT, Window
-from reidjax.settings import Count, Positive, Settings, Share
+from reidjax.settings import FROM_TEXT, Count, Positive, Settings, Share
 
 Branches = Annotated[
     tuple[Literal["body", "head", "upper", "lower"], ...],
     pydantic.Field(min_length=1),
-    pydantic.BeforeValidator(lambda value: re.findall(r"\w+", value) if isinstance(value, str) else value),
+    FROM_TEXT,
 ]
 Pooling = Literal["mean", "class"]
 

@@ -43,16 +43,19 @@ def _cpu_product_backward(dtype: str, kept: tuple[Array, Array], gradient: Array
     """Left to itself, XLA would run both of these products in float32, at half the speed."""
     x, kernel = kept
     gradient = gradient.astype(dtype)
+    return (
+        jnp.einsum("no,io->ni", gradient, kernel, preferred_element_type=jnp.float32),
+        transposed_product(x, gradient),
+    )
 
-    def transposed_dot(left: Array, right: Array) -> Array:
-        # The fast kernel takes no transposed left operand. The extra row stops XLA from folding the
-        # transposition into the product.
-        return _dot(jnp.pad(left.T, ((0, 1), (0, 0))), right)[:-1]
 
-    narrow_input = x.shape[1] <= gradient.shape[1]
-    return jnp.einsum("no,io->ni", gradient, kernel, preferred_element_type=jnp.float32), transposed_dot(
-        x, gradient
-    ) if narrow_input else transposed_dot(gradient, x).T
+def transposed_product(left: Float[Array, "n i"], right: Float[Array, "n o"]) -> Float[Array, "i o"]:
+    """`left.T @ right`, arranged for a CPU."""
+    if left.shape[1] > right.shape[1]:
+        return transposed_product(right, left).T
+    # The fast kernel takes no transposed left operand. The extra row stops XLA from folding the
+    # transposition into the product.
+    return _dot(jnp.pad(left.T, ((0, 1), (0, 0))), right)[:-1]
 
 
 _cpu_product.defvjp(_cpu_product_forward, _cpu_product_backward)

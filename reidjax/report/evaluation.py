@@ -9,12 +9,16 @@ import numpy as np
 
 from reidjax import files
 from reidjax.inference.evaluation import Evaluation
+from reidjax.inference.keypoint_evaluation import KeypointEvaluation
 from reidjax.report.charts import Chart, line_chart
 from reidjax.report.page import Strip, Tile, thumbnail, write_page
+from reidjax.report.scores import joint_sheet, score_sheet
 from reidjax.retrieval.breakdown import Breakdown, break_down, ranked_gallery
 from reidjax.retrieval.ranking import Ranking
 
 SHOWN_QUERIES, SHOWN_MATCHES, SHOWN_CAMERAS = 8, 10, 20
+
+AnyEvaluation = Evaluation | KeypointEvaluation
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,34 @@ class Findings:
 
 
 def evaluation_report(
-    path: files.PathLike, model: str, scores: Mapping[str, Any], evaluation: Evaluation
+    path: files.PathLike, model: str, scores: Mapping[str, Any], evaluation: AnyEvaluation
 ) -> None:
+    write_scores(
+        path, scores, evaluation, title="Evaluation", facts={"Model": model}, stopped=None, training={}
+    )
+
+
+def write_scores(
+    path: files.PathLike,
+    scores: Mapping[str, Any],
+    evaluation: AnyEvaluation | None,
+    facts: Mapping[str, Any],
+    **values: Any,
+) -> None:
+    """Writes the page of named models' scores, with what there is to show of the last one."""
+    last = next(reversed(list(scores.values())), {})
     write_page(
         path,
         "scores.html",
-        title="Evaluation",
-        facts={"Model": model, "Scored on": evaluation.dataset.root},
-        stopped=None,
+        facts={
+            **facts,
+            "Scored on": evaluation.name if evaluation else "nothing: there is no labelled test set",
+        },
         scores=scores,
-        training={},
-        findings=findings(evaluation),
+        sheet=scores and score_sheet(scores),
+        by_joint="joints" in last and joint_sheet(last),
+        findings=isinstance(evaluation, Evaluation) and findings(evaluation),
+        **values,
     )
 
 

@@ -15,7 +15,11 @@ def read_scalars(folder: epath.Path) -> dict[str, dict[int, float]]:
     scalars: dict[str, dict[int, float]] = {}
     # Each start of the run wrote one file, named by its time.
     for file in sorted(folder.glob("events.out.tfevents.*")):
-        events = [event for event in _events(file.read_bytes()) if event.HasField("summary")]
+        events = [
+            event
+            for event in _events(file.read_bytes())
+            if any(value.HasField("simple_value") for value in event.summary.value)
+        ]
         if events:
             scalars = {
                 tag: {step: value for step, value in values.items() if step <= events[0].step}

@@ -8,18 +8,18 @@ import numpy as np
 from reidjax import files, parallel
 from reidjax.inference.evaluation import Evaluation
 from reidjax.report.charts import Chart, line_chart
-from reidjax.report.evaluation import findings
+from reidjax.report.evaluation import AnyEvaluation, write_scores
 from reidjax.report.events import read_scalars
-from reidjax.report.page import write_page
+from reidjax.report.scores import KEYPOINTS, RETRIEVAL
 from reidjax.training.stage import Collapse
 from reidjax.training.workdir import Workdir
 
 MOST_POINTS = 200
-NAMES = {"map": "mAP", "rank1": "rank-1", "minp": "mINP", "auc": "AUC", "rate": "learning rate"}
+NAMES = RETRIEVAL | KEYPOINTS | {"auc": "AUC", "rate": "learning rate"}
 
 
 @contextmanager
-def run_report(workdir: Workdir, evaluation: Evaluation | None) -> Iterator[None]:
+def run_report(workdir: Workdir, evaluation: AnyEvaluation | None) -> Iterator[None]:
     """Writes the report once the run inside has published a model. One that collapsed needs it most."""
     try:
         yield
@@ -28,27 +28,25 @@ def run_report(workdir: Workdir, evaluation: Evaluation | None) -> Iterator[None
         raise
     # Repeating a finished run's command scores nothing, so the first report is the fuller one.
     with parallel.failing_together():
-        if (evaluation and evaluation.latest) or not workdir.report.exists():
+        if (isinstance(evaluation, Evaluation) and evaluation.latest) or not workdir.report.exists():
             _write(workdir, evaluation)
 
 
-def _write(workdir: Workdir, evaluation: Evaluation | None) -> None:
+def _write(workdir: Workdir, evaluation: AnyEvaluation | None) -> None:
     if not parallel.is_primary():
         return
     metrics = files.read_json(workdir.metrics)
-    write_page(
+    write_scores(
         workdir.report,
-        "scores.html",
+        metrics["scores"],
+        evaluation,
         title="Training run",
         facts={
             "Work folder": workdir.path,
-            "Scored on": evaluation.dataset.root if evaluation else "nothing: there is no query and gallery",
             "Training": "{steps:,} steps in {seconds:,.0f} s on {devices}".format(**metrics),
         },
         stopped=metrics["stopped"],
-        scores=metrics["scores"],
         training=_curves(read_scalars(workdir.path)),
-        findings=evaluation and findings(evaluation),
     )
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -11,7 +10,7 @@ from typing import Any
 
 from PIL import Image
 
-from reidjax import drawing, progress
+from reidjax import drawing, files, progress
 from reidjax.tracking.boxes import crowding, cut_out
 from reidjax.tracking.cameras import Camera
 from reidjax.tracking.frames import Frame
@@ -63,14 +62,13 @@ class Crops:
 @contextmanager
 def cropping(folder: Path, min_score: float) -> Iterator[Crops]:
     """The folder appears once the block ends without an error."""
-    with tempfile.TemporaryDirectory(prefix=".crops.", dir=folder.parent) as scratch:
-        partial = Path(scratch) / folder.name
-        partial.mkdir()
-        with open(partial / "manifest.csv", "w", newline="", encoding="utf-8") as file:
-            manifest = csv.writer(file)
-            manifest.writerow(["path", "camera", "tracklet"])
-            yield Crops(partial, manifest, min_score)
-        partial.rename(folder)
+    with (
+        files.new_folder(folder) as partial,
+        open(partial / "manifest.csv", "w", newline="", encoding="utf-8") as file,
+    ):
+        manifest = csv.writer(file)
+        manifest.writerow(["path", "camera", "tracklet"])
+        yield Crops(partial, manifest, min_score)
 
 
 def _replayed(camera: Camera, length: int, title: str) -> Iterator[Frame]:

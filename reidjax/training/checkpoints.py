@@ -11,8 +11,7 @@ from etils import epath
 
 from reidjax import files, parallel
 from reidjax.errors import UserError
-from reidjax.inference.model import Model
-from reidjax.training.stage import Plan
+from reidjax.training.stage import Model, Plan
 
 POSITION = "position.json"
 

@@ -1,12 +1,12 @@
 """The settings that every method has."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import pydantic
 
 from reidjax.data.augment import Augmentation
-from reidjax.inference.model import Precision
+from reidjax.inference.forward import Precision
 from reidjax.models.encoder import Branches, Pooling
 from reidjax.models.vit import Backbone
 from reidjax.settings import Count, Natural, Positive, Settings, Share, Weight
@@ -39,21 +39,19 @@ class ModelSettings(Settings):
 class Schedule(Settings):
     """How long a stage trains, on what batches, and with which optimiser."""
 
+    BATCH: ClassVar[tuple[str, ...]] = ("images",)
+    """The settings whose product is the size of a batch."""
+
     rounds: Natural
     steps: Count | None = None
     """The most steps in a round."""
     passes: Positive | None = None
     """The most passes over the images in a round."""
-    people: Annotated[int, pydantic.Field(ge=2)] = 16
     images: Count = 4
     optimiser: Literal["adamw", "sgd"] = "adamw"
     rate: Weight
-    full_rate_images: Natural = 0
-    """A smaller set scales the rate by the square of its share, or its few people crowd out all others."""
     decay: Weight = 0.05
     warmup: Share = 0.05
-    layer_decay: Share = 1.0
-    """Each block of the ViT learns at this share of the rate of the block above it."""
 
     @pydantic.model_validator(mode="after")
     def _rounds_end(self) -> Self:
@@ -63,7 +61,7 @@ class Schedule(Settings):
 
     @property
     def batch(self) -> int:
-        return self.people * self.images
+        return math.prod(getattr(self, name) for name in self.BATCH)
 
     def round_steps(self, images: int) -> int:
         if self.passes is None:
@@ -72,6 +70,18 @@ class Schedule(Settings):
         # A round number lets several steps share one call to the device.
         by_passes = 10 * math.ceil(self.passes * images / self.batch / 10)
         return min(by_passes, self.steps or by_passes)
+
+
+class IdentitySchedule(Schedule):
+    """Batches hold `images` of each of `people`."""
+
+    BATCH = ("people", "images")
+
+    people: Annotated[int, pydantic.Field(ge=2)] = 16
+    full_rate_images: Natural = 0
+    """A smaller set scales the rate by the square of its share, or its few people crowd out all others."""
+    layer_decay: Share = 1.0
+    """Each block of the ViT learns at this share of the rate of the block above it."""
 
 
 class IdentityLoss(Settings):
@@ -100,10 +110,13 @@ class RunSettings(Settings):
     evaluate_every: Natural = 0
     """Rounds between test scores in TensorBoard. They are only logged, and choose nothing."""
     checkpoint: Checkpointing = Checkpointing()
+
+
+class ReidSettings(RunSettings):
     model: ModelSettings
     augment: Augmentation = Augmentation()
     loss: IdentityLoss = IdentityLoss()
-    source: Schedule
+    source: IdentitySchedule
 
 
 # These change no result, so a run may resume with other values.

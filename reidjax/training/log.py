@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from etils import epath
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import scalar
+from tensorboardX.summary import image, scalar
 
 from reidjax import parallel, progress
 
@@ -36,6 +37,9 @@ class Log:
     def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
         for name, value in values.items():
             self._write(step=step, summary=scalar(f"{group}/{name}", value))
+
+    def picture(self, name: str, pixels: np.ndarray, step: int) -> None:
+        self._write(step=step, summary=image(name, pixels, dataformats="HWC"))
 
     def flush(self) -> None:
         self._flushed = time.monotonic()

@@ -13,15 +13,13 @@ from tqdm import tqdm
 
 from reidjax import files, parallel, progress
 from reidjax.data.pipeline import batches
-from reidjax.inference.evaluation import Evaluation
-from reidjax.inference.folder import read_model
-from reidjax.inference.model import Model
+from reidjax.inference.folder import Card, read_model
 from reidjax.training.checkpoints import Checkpoints, Position
 from reidjax.training.config import RunSettings
 from reidjax.training.interrupts import Interrupted
 from reidjax.training.log import Log
 from reidjax.training.optimiser import State
-from reidjax.training.stage import Collapse, Plan, Stage
+from reidjax.training.stage import Collapse, Model, Plan, Stage, Test
 from reidjax.training.steps import compile_steps, steps_per_call, with_counters
 from reidjax.training.workdir import Workdir
 
@@ -32,7 +30,7 @@ class Loop:
     """Runs stages in a work folder, from its last checkpoint if it has one."""
 
     def __init__(
-        self, settings: RunSettings, workdir: Workdir, evaluation: Evaluation | None, stop: threading.Event
+        self, settings: RunSettings, workdir: Workdir, evaluation: Test | None, stop: threading.Event
     ) -> None:
         self._settings, self._workdir, self._evaluation, self._stop = settings, workdir, evaluation, stop
         self._checkpoints = Checkpoints(workdir.checkpoints, settings.checkpoint.keep)
@@ -49,7 +47,7 @@ class Loop:
         with closing(self._log), closing(self._checkpoints):
             if self._resumed:
                 self._log.say(f"resuming from {self._resumed}")
-                self._good = replace(model, variables=read_model(self._resumed)[1])
+                self._good = replace(model, variables=read_model(self._resumed, Card)[1])
             elif baseline:
                 self._score(model, baseline)
             try:
@@ -89,9 +87,11 @@ class Loop:
 
     def _begin_round(self, stage: Stage, state: State, plan: Plan) -> tuple[State, Plan]:
         at, before = self._at, stage.model(state)
-        state, plan, signs = stage.begin_round(at.round, state, plan)
+        state, plan, signs, samples = stage.begin_round(at.round, state, plan)
         # A model counts as good once a round could begin from it.
         self._good = before
+        if samples is not None:
+            self._log.picture(f"{stage.name}/samples", samples, at.total_steps)
         if signs:
             at.rounds.append(
                 {"stage": stage.name, "round": at.round + 1, "seconds": self._position().seconds} | signs
@@ -107,7 +107,7 @@ class Loop:
     def _train_round(self, stage: Stage, state: State, plan: Plan, bar: tqdm) -> State:
         at = self._at
         streams = stage.streams(plan, (self._settings.seed, at.stage, at.round))
-        stride = steps_per_call(stage.steps - at.step or 1, streams, self._good.encoder.size)
+        stride = steps_per_call(stage.steps - at.step or 1, streams, self._good.size)
         replicas, unread = parallel.replicate(state), None
         for batch in batches(streams, range(at.step, stage.steps, stride)):
             replicas, outputs = self._steps(replicas, batch, self._wishes())
@@ -160,10 +160,9 @@ class Loop:
             return
         scores = self._evaluation.score(model)
         title = name or f"after round {self._at.round}"
-        self._log.say(f"{title}: mAP {scores['map']:.1f}, rank-1 {scores['rank1']:.1f}")
-        shown = {key: scores[key] for key in ("map", "rank1", "minp")}
-        auc = {"auc": scores["verification"]["auc"]} if scores["verification"] else {}
-        self._log.scalars("test", shown | auc, self._at.total_steps)
+        words, figures = self._evaluation.summary(scores)
+        self._log.say(f"{title}: {words}")
+        self._log.scalars("test", figures, self._at.total_steps)
         if name:
             self._at.scores[name] = scores
 

@@ -1,6 +1,7 @@
 """Gradient descent on named groups of parameters, each with an optimiser state of its own."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -35,15 +36,34 @@ def _slowed(direction: Any, layer_decay: float) -> Any:
 
 
 class Optimiser:
-    """AdamW, or SGD with momentum, at a rate that warms up and then falls along a cosine."""
+    """AdamW, or SGD with momentum, at a rate that warms up and then falls along a cosine.
 
-    def __init__(self, schedule: Schedule, total_steps: int) -> None:
-        self._layer_decay = schedule.layer_decay
-        decay = optax.add_decayed_weights(schedule.decay, _is_matrix)
-        if schedule.optimiser == "adamw":
-            self._direction = optax.chain(optax.scale_by_adam(), decay)
-        else:
-            self._direction = optax.chain(decay, optax.trace(0.9))
+    `adversaries` names the groups that play against each other, with the share of the rate that each takes.
+    They get less momentum, with which a game would overshoot, and no weight decay.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        total_steps: int,
+        layer_decay: float = 1.0,
+        adversaries: Mapping[str, float] | None = None,
+    ) -> None:
+        def direction(momentum: float, decay: float) -> optax.GradientTransformation:
+            decayed = optax.add_decayed_weights(decay, _is_matrix)
+            if schedule.optimiser == "adamw":
+                return optax.chain(optax.scale_by_adam(momentum), decayed)
+            return optax.chain(decayed, optax.trace(momentum))
+
+        self._layer_decay, usual = layer_decay, direction(0.9, schedule.decay)
+        self._directions = defaultdict(
+            lambda: usual,
+            {
+                name: optax.chain(direction(0.5, 0), optax.scale(share))
+                for name, share in (adversaries or {}).items()
+            },
+        )
+        total_steps = max(1, total_steps)
         warmup = min(round(schedule.warmup * total_steps), total_steps - 1)
         self._rate = optax.warmup_cosine_decay_schedule(
             schedule.rate / (warmup + 1),
@@ -51,11 +71,10 @@ class Optimiser:
             warmup,
             total_steps,
         )
-        self._init = jax.jit(self._direction.init)
 
     def restarted(self, state: State, **groups: Any) -> State:
         """`state` with these groups of parameters put in, each with a fresh optimiser state."""
-        fresh = {name: self._init(params) for name, params in groups.items()}
+        fresh = {name: jax.jit(self._directions[name].init)(params) for name, params in groups.items()}
         return state | {
             "params": state.get("params", {}) | groups,
             "optimiser": state.get("optimiser", {}) | fresh,
@@ -73,7 +92,7 @@ class Optimiser:
         norm, rate = optax.tree.norm(gradients), jnp.asarray(self._rate(state["step"]))
         params, optimiser = {}, {}
         for name, group in state["params"].items():
-            direction, optimiser[name] = self._direction.update(
+            direction, optimiser[name] = self._directions[name].update(
                 gradients[name], state["optimiser"][name], group
             )
             params[name] = optax.tree.add_scale(group, -rate, _slowed(direction, self._layer_decay))

@@ -1,15 +1,16 @@
 """What the loop asks of a method. A method is a list of stages."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Array
 
+from reidjax.data.images import Size
 from reidjax.data.pipeline import BatchStream
 from reidjax.data.sampling import Seed
 from reidjax.errors import UserError
-from reidjax.inference.model import Model
+from reidjax.files import PathLike
 from reidjax.training.optimiser import Metrics, State
 
 Plan = dict[str, np.ndarray]
@@ -18,11 +19,39 @@ Plan = dict[str, np.ndarray]
 Batch = dict[str, dict[str, Array]]
 
 
+class Model(Protocol):
+    """What is trained: a dataclass of which the loop knows these parts alone."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def variables(self) -> dict[str, Any]: ...
+
+    @property
+    def size(self) -> Size: ...
+
+    def save(self, folder: PathLike) -> None: ...
+
+
+class Test(Protocol):
+    """A labelled test set."""
+
+    fingerprint: str
+
+    def score(self, model: Any) -> dict[str, Any]:
+        """The scores, as `metrics.json` holds them."""
+
+    def summary(self, scores: dict[str, Any]) -> tuple[str, dict[str, float]]:
+        """A few words for the log, and the figures for TensorBoard."""
+
+
 class Round(NamedTuple):
     state: State
     plan: Plan
     signs: dict[str, float]
     """Figures to show and log."""
+    samples: np.ndarray | None = None
+    """A picture for TensorBoard."""
 
 
 class Collapse(UserError):
@@ -38,7 +67,7 @@ class Stage(Protocol):
     steps: int
     """In each round."""
 
-    def first_state(self, model: Model) -> State:
+    def first_state(self, model: Any) -> State:
         """One replica's state, from the model of the stage before. The loop adds the counter `step`."""
 
     def begin_round(self, index: int, state: State, plan: Plan) -> Round:

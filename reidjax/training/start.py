@@ -5,22 +5,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from reidjax.data.coco import Poses
 from reidjax.errors import UserError
-from reidjax.inference.folder import find_model, read_model
-from reidjax.inference.model import Model, arithmetic
+from reidjax.inference.folder import KeypointCard, ReidCard, find_model, read_model
+from reidjax.inference.forward import arithmetic
+from reidjax.inference.keypoint_model import KeypointModel
+from reidjax.inference.model import Model
 from reidjax.models.encoder import Architecture, Encoder, Preprocessing
+from reidjax.models.pose import KeypointArchitecture, Pose
 from reidjax.models.pretrained import load_pretrained, resample_positions
 from reidjax.models.vit import Backbone
-from reidjax.training.config import RunSettings
+from reidjax.training.config import ReidSettings
+from reidjax.training.keypoint_config import KeypointSettings
 
 
-def starting_model(settings: RunSettings) -> Model:
+def starting_model(settings: ReidSettings) -> Model:
     """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches."""
     wanted = settings.model
     backbone, normalisation, vit, trained = Backbone(**dict(wanted.scratch)), {}, None, None
     is_ours = wanted.weights and find_model(wanted.weights)
     if wanted.weights and is_ours:
-        card, variables = read_model(wanted.weights)
+        card, variables = read_model(wanted.weights, ReidCard)
         backbone, vit = card.architecture.backbone, variables["params"]["vit"]
         normalisation = card.preprocessing.model_dump(include={"mean", "std"})
         trained = variables if card.architecture.branches == wanted.branches else None
@@ -47,6 +52,23 @@ def starting_model(settings: RunSettings) -> Model:
     if vit is not None:
         variables["params"]["vit"] = vit | {"positions": resample_positions(vit["positions"], encoder.grid)}
     return Model(encoder, variables)
+
+
+def starting_keypoint_model(settings: KeypointSettings, skeleton: Poses) -> KeypointModel:
+    """A keypoint model as it is, or random weights for the joints of `skeleton`."""
+    wanted, computing = settings.model, arithmetic(settings.precision, settings.recompute)
+    if wanted.weights:
+        card, variables = read_model(wanted.weights, KeypointCard)
+        # The generator's shape is free until one has been trained.
+        free = {"threshold"} | (
+            set() if "generator" in variables["params"] else {"generator_width", "generator_blocks"}
+        )
+        architecture = card.architecture.model_copy(update=wanted.model_dump(include=free))
+        return KeypointModel(Pose(architecture, computing), variables)
+    shape = wanted.model_dump(exclude={"weights"})
+    network = Pose(KeypointArchitecture(joints=skeleton.joints, limbs=skeleton.limbs, **shape), computing)
+    blank = jnp.zeros((1, wanted.height, wanted.width, 3))
+    return KeypointModel(network, jax.jit(network.init)(jax.random.key(settings.seed), blank))
 
 
 def _random_variables(encoder: Encoder, seed: int, with_vit: bool) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from reidjax.data.synthetic.cameras import CAMERAS, Camera, Domain
 from reidjax.data.synthetic.crops import render_crop
 from reidjax.data.synthetic.dataset import write_dataset
 from reidjax.data.synthetic.figure import draw_person
+from reidjax.data.synthetic.keypoints import write_keypoint_set
 from reidjax.data.synthetic.people import Person, sample_person
 from reidjax.data.synthetic.walk import JOINTS, walking_joints
 
@@ -18,4 +19,5 @@ __all__ = [
     "sample_person",
     "walking_joints",
     "write_dataset",
+    "write_keypoint_set",
 ]

@@ -11,6 +11,7 @@ from reidjax.errors import UserError
 from reidjax.extras import require
 from reidjax.inference.export.check import check
 from reidjax.inference.export.graph import portable
+from reidjax.inference.loading import AnyModel
 from reidjax.inference.model import Model
 
 # ONNX Runtime otherwise reports its use to Microsoft, from the moment that it is imported.
@@ -22,28 +23,32 @@ import onnx  # noqa: E402
 
 from reidjax.inference.export.translator import OPSET, Translator  # noqa: E402
 
-INPUT, OUTPUT = "images", "features"
+INPUT = "images"
 # One protocol buffer holds under 2 GiB.
 MOST_WEIGHTS = 500_000_000
 
 
-def write(model: Model, out: epath.Path) -> float:
+def write(model: AnyModel, out: epath.Path) -> str:
     if (count := sum(leaf.size for leaf in jax.tree.leaves(model.variables))) > MOST_WEIGHTS:
         raise UserError(
             f"The model has {count:,} weights, and an ONNX file holds {MOST_WEIGHTS:,}. Use --format timm."
         )
     content = _translate(model).SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    cosine = check(model, lambda images: session.run(None, {INPUT: images})[0])
+    nearness = check(model, lambda images: session.run(None, {INPUT: images})[0])
     files.write_bytes(out, content)
-    return cosine
+    return nearness
 
 
-def _translate(model: Model) -> onnx.ModelProto:
+def _translate(model: AnyModel) -> onnx.ModelProto:
     function, batch = portable(model)
     jaxpr, translator = jax.make_jaxpr(function)(model.variables, batch), Translator(INPUT)
-    (features,) = translator.call(jaxpr, [*map(np.asarray, jax.tree.leaves(model.variables)), INPUT])
-    nodes, constants = translator.finish(features, OUTPUT)
+    (result,) = translator.call(jaxpr, [*map(np.asarray, jax.tree.leaves(model.variables)), INPUT])
+    if isinstance(model, Model):
+        output, meaning = "features", "Unit length: a dot product is a similarity"
+    else:
+        output, meaning = "keypoints", f"x, y and confidence of {', '.join(model.joints)}"
+    nodes, constants = translator.finish(result, output)
 
     def described(name: str, array: jax.ShapeDtypeStruct, text: str) -> onnx.ValueInfoProto:
         kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
@@ -53,7 +58,7 @@ def _translate(model: Model) -> onnx.ModelProto:
         nodes,
         "reidjax",
         [described(INPUT, batch, "RGB from 0 to 255, resized bicubically and not normalised")],
-        [described(OUTPUT, jaxpr.out_avals[0], "Unit length: a dot product is a similarity")],
+        [described(output, jaxpr.out_avals[0], meaning)],
         constants,
     )
     return onnx.helper.make_model_gen_version(

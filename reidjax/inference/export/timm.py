@@ -11,7 +11,9 @@ import safetensors.numpy
 from etils import epath
 
 from reidjax import files
-from reidjax.inference.export.check import Embed, check
+from reidjax.errors import UserError
+from reidjax.inference.export.check import Exported, check
+from reidjax.inference.loading import AnyModel
 from reidjax.inference.model import Model
 from reidjax.models.encoder import Encoder, Preprocessing, unit_length
 from reidjax.models.pretrained import LINEAR_LAYERS, Tensors, load_pretrained
@@ -20,7 +22,9 @@ from reidjax.models.vit import Backbone
 BRANCHES = "branches.safetensors"
 
 
-def write(model: Model, out: epath.Path) -> float:
+def write(model: AnyModel, out: epath.Path) -> str:
+    if not isinstance(model, Model):
+        raise UserError("timm has no network like a keypoint model's. Use --format onnx or stablehlo.")
     # The config comes last, since timm loads nothing without it.
     contents = {
         "model.safetensors": _saved(
@@ -31,9 +35,9 @@ def write(model: Model, out: epath.Path) -> float:
     }
     with tempfile.TemporaryDirectory() as trial:
         _write_all(contents, epath.Path(trial))
-        cosine = check(model, _read_back(trial, model.encoder))
+        nearness = check(model, _read_back(trial, model.encoder))
     _write_all(contents, out)
-    return cosine
+    return nearness
 
 
 def _saved(tensors: Tensors) -> bytes:
@@ -118,7 +122,7 @@ def _config(encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def _read_back(folder: str, encoder: Encoder) -> Embed:
+def _read_back(folder: str, encoder: Encoder) -> Exported:
     """Embeds with the written files, read as any of timm's are, so that exporting needs no PyTorch."""
     backbone, branches = load_pretrained(folder), safetensors.numpy.load_file(f"{folder}/{BRANCHES}")
     gains = np.sqrt(files.read_json(f"{folder}/config.json")["reidjax"]["branch_weights"])[:, None]

@@ -12,7 +12,9 @@ from jax.extend import core
 Value = str | np.ndarray
 
 OPSET = 20
-ELEMENTWISE = {"add": "Add", "div": "Div", "mul": "Mul", "sub": "Sub"}
+ELEMENTWISE = {name.lower(): name for name in ("Add", "Div", "Log", "Max", "Min", "Mul", "Sub")} | {
+    "eq": "Equal"
+}
 
 
 class Node(NamedTuple):
@@ -93,6 +95,8 @@ class Translator:
         match function.jaxpr.debug_info.func_name:
             case "gelu":
                 return [self.add("Gelu", *inputs)]
+            case "relu":
+                return [self.add("Relu", *inputs)]
             case "softmax":
                 return [self.add("Softmax", *inputs)]
             case "standardise":
@@ -112,6 +116,17 @@ class Translator:
                 return self.add(ELEMENTWISE[name], *inputs)
             case "reduce_sum":
                 return self.add("ReduceSum", x, _integers(params["axes"]), keepdims=0)
+            case "reduce_max":
+                return self.add("ReduceMax", x, _integers(params["axes"]), keepdims=0)
+            case "argmax":
+                places = self.add("ArgMax", x, axis=params["axes"][0], keepdims=0)
+                return self._primitive("convert_element_type", params, [places], shapes, result)
+            case "conv_general_dilated":
+                # Of stride 1 on channels last, where ONNX has them first.
+                operands = self._transpose(x, (0, 3, 1, 2)), np.transpose(inputs[1], (3, 2, 0, 1))
+                return self._transpose(
+                    self.add("Conv", *operands, pads=np.ravel(params["padding"], "F")), (0, 2, 3, 1)
+                )
             case "square":
                 return self.add("Mul", x, x)
             case "rsqrt":

@@ -1,0 +1,51 @@
+"""Find people's joints, and write them as COCO keypoint results."""
+
+import argparse
+
+from reidjax.cli.options import add_model, listed_images
+from reidjax.cli.tables import printable
+from reidjax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "images",
+        metavar="IMAGES",
+        help="crops of one person each (an image, a manifest or a folder), or a COCO JSON file with people's boxes",
+    )
+    parser.add_argument("--out", metavar="FILE.json", required=True, help="gets an entry for each person")
+    parser.add_argument("--overlays", metavar="DIR", help="a new folder for the images with their skeletons")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from contextlib import ExitStack
+    from pathlib import Path
+
+    from reidjax import files, progress
+    from reidjax.data.coco import read_poses
+    from reidjax.inference.keypoint_model import load
+    from reidjax.inference.keypoint_results import check_replaceable, write_overlays, write_results
+
+    if not arguments.out.lower().endswith(".json"):
+        raise UserError(f"--out must end in .json, unlike {arguments.out}.")
+    check_replaceable(arguments.out)
+    if arguments.images.lower().endswith(".json"):
+        poses = read_poses(Path(arguments.images).expanduser())
+        for remark in poses.remarks:
+            progress.say(remark)
+        paths, identifiers = list[str](poses.crops), poses.identifiers
+    else:
+        paths = listed_images(arguments.images)
+        identifiers = [
+            {"image_id": number, "category_id": 1, "file_name": path} for number, path in enumerate(paths, 1)
+        ]
+    model = load(arguments.model, arguments.precision)
+    with ExitStack() as outputs:
+        file = outputs.enter_context(files.writing(arguments.out))
+        folder = arguments.overlays and outputs.enter_context(files.new_folder(arguments.overlays))
+        found = model.locate(paths)
+        write_results(file, identifiers, found)
+        if folder:
+            write_overlays(folder, model, paths, found)
+    print(f"{arguments.out}: {len(paths):,} people, each with {', '.join(map(printable, model.joints))}")

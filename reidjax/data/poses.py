@@ -1,0 +1,50 @@
+"""What training sees of a keypoint set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from reidjax.data.coco import Poses
+from reidjax.data.domains import fingerprint
+from reidjax.data.images import Pixels, Size, read_all
+from reidjax.errors import UserError
+from reidjax.keypoints.skeletons import rearranged, shared_joints
+
+
+@dataclass(frozen=True)
+class People:
+    """Crops. Their joints are there only if the run was asked to learn from them."""
+
+    pixels: Pixels
+    labels: Float[np.ndarray, "n joints 3"] | None
+    """x and y in the crop, and whether the joint is labelled."""
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+
+def unlabelled_people(poses: Poses, size: Size, role: str) -> People:
+    pixels, digests = read_all(poses.crops, size, f"reading the {role}")
+    return People(pixels, None, fingerprint(digests, poses.boxes))
+
+
+def labelled_people(poses: Poses, joints: Sequence[str], size: Size, role: str) -> People:
+    """The people who have any of these joints labelled."""
+    labels = labels_of(poses, joints)
+    rows = np.flatnonzero(labels[..., 2].any(1))
+    pixels, digests = read_all([poses.crops[row] for row in rows], size, f"reading the {role}")
+    boxes, labels = poses.boxes[rows, None], labels[rows]
+    labels[..., :2] = (labels[..., :2] - boxes[..., :2]) / (boxes[..., 2:] - boxes[..., :2]) * size[::-1]
+    return People(pixels, labels, fingerprint(digests, boxes, labels))
+
+
+def labels_of(poses: Poses, joints: Sequence[str]) -> Float[np.ndarray, "n joints 3"]:
+    """The labels in the order of `joints`, in the whole images' pixels."""
+    if poses.labels[..., 2].any():
+        labels = rearranged(poses.labels, shared_joints(joints, poses.joints, poses.file), len(joints))
+        if labels[..., 2].any():
+            return labels
+    raise UserError(f"{poses.file} has no labelled joint to learn from or to score on.")

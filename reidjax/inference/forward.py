@@ -1,0 +1,39 @@
+"""Runs a trained network over images, on this host's devices."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, get_args
+
+import numpy as np
+from jaxtyping import Array
+
+from reidjax import parallel, progress
+from reidjax.data.images import Pixels
+from reidjax.errors import UserError
+from reidjax.models.layers import Arithmetic
+
+Precision = Literal["auto", "bfloat16", "float32"]
+
+
+def arithmetic(precision: Precision, recompute: bool = False) -> Arithmetic:
+    """How to compute on this machine's devices."""
+    if precision not in get_args(Precision):
+        raise UserError(f"`precision` must be one of {', '.join(get_args(Precision))}, not {precision!r}.")
+    return Arithmetic(parallel.product_dtype(precision), parallel.platform(), recompute)
+
+
+def _apply(variables: dict[str, Any], images: Array, network: Any, method: str) -> Array:
+    return network.apply(variables, images, method=method)
+
+
+def forward(
+    network: Any, method: str, variables: dict[str, Any], pixels: Pixels, cpu_block: int, title: str
+) -> Iterator[np.ndarray]:
+    """Yields what a Linen module's method makes of consecutive runs of images."""
+    block, per_call = (cpu_block, 8) if network.arithmetic.platform == "cpu" else (256, 1)
+    runs = parallel.map_rows(
+        _apply, variables, pixels, network, method, block=block, blocks_per_call=per_call
+    )
+    with progress.bar(title, len(pixels)) as bar:
+        for run in runs:
+            yield run
+            bar.update(len(run))

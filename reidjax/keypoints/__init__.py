@@ -1,0 +1,1 @@
+"""Skeletons, heatmaps and their scores. Arrays go in, and arrays come out."""

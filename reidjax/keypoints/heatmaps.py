@@ -1,0 +1,43 @@
+"""From joints to heatmaps and back. Pixel (0, 0) covers x and y from 0 to 1, as in COCO."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Heatmaps = Float[Array, "... rows columns joints"]
+
+
+def gaussians(
+    places: Float[Array, "... joints 2"], grid: tuple[int, int], stride: int, sigma: float
+) -> Heatmaps:
+    """A bell of height 1 around each x and y (RegCycleGAN, Eq. 7). Places and `sigma` are in pixels."""
+
+    def bell(along: Array, cells: int) -> Array:
+        centres = (np.arange(cells, dtype=np.float32)[:, None] + 0.5) * stride
+        return jnp.exp(-0.5 * jnp.square((centres - along[..., None, :]) / sigma))
+
+    return bell(places[..., 1], grid[0])[..., None, :] * bell(places[..., 0], grid[1])[..., None, :, :]
+
+
+def peaks(heatmaps: Float[Array, "n rows columns joints"], stride: int) -> Float[Array, "n joints 3"]:
+    """The x and y in pixels of each heatmap's highest point, between cells too, and its height."""
+    down = heatmaps.max(2)
+    height = jnp.minimum(jnp.maximum(down.max(1), 0), 1)
+    # One cell settles both axes, or two equal peaks could give the row of one and the column of the other.
+    row = _at(jnp.argmax(down, 1), heatmaps.shape[1])
+    across = (heatmaps * row[:, :, None]).sum(1)
+    down = (heatmaps * _at(jnp.argmax(across, 1), heatmaps.shape[2])[:, None]).sum(2)
+    return jnp.stack([_summit(across) * stride, _summit(down) * stride, height], -1)
+
+
+def _at(places: Array, cells: int) -> Float[Array, "n cells joints"]:
+    return (places[:, None] == np.arange(cells)[:, None]).astype(jnp.float32)
+
+
+def _summit(profiles: Float[Array, "n cells joints"]) -> Float[Array, "n joints"]:
+    """The top of a parabola through the logarithms of three cells, which is exact for a bell."""
+    cells, best = profiles.shape[1], jnp.argmax(profiles, 1)
+    middle, logs = jnp.minimum(jnp.maximum(best, 1), cells - 2), jnp.log(jnp.maximum(profiles, 1e-3))
+    before, centre, after = ((logs * _at(middle + offset, cells)).sum(1) for offset in (-1, 0, 1))
+    top = middle + 0.5 * (after - before) / jnp.maximum(2 * centre - before - after, 1e-3)
+    return 0.5 + jnp.minimum(jnp.maximum(top, best - 0.5), best + 0.5)

@@ -1,0 +1,117 @@
+"""Trains a keypoint detector on labels, with a teacher that is its moving average."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from reidjax import parallel
+from reidjax.data.perturb import Motion, Perturber
+from reidjax.data.pipeline import BatchStream
+from reidjax.data.poses import People
+from reidjax.data.sampling import Seed, shuffled
+from reidjax.inference.keypoint_model import KeypointModel
+from reidjax.keypoints.heatmaps import Heatmaps, gaussians
+from reidjax.keypoints.skeletons import mirror_order
+from reidjax.losses.heatmaps import heatmap_error
+from reidjax.models.unet import STRIDE
+from reidjax.training.config import Schedule
+from reidjax.training.keypoint_config import KeypointSettings
+from reidjax.training.optimiser import Metrics, Optimiser, State
+from reidjax.training.stage import Batch, Plan, Round
+
+
+class DetectorStage:
+    """Each step takes a batch from each of `data`. The teacher is the model that is published."""
+
+    name, outcome = "source", "source only"
+
+    def __init__(
+        self, config: KeypointSettings, schedule: Schedule, model: KeypointModel, data: Mapping[str, People]
+    ) -> None:
+        self.schedule, self.data, self._model, self._run = schedule, data, model, config
+        self.rounds, self.steps = schedule.rounds, schedule.round_steps(max(map(len, data.values())))
+        self.optimiser = Optimiser(schedule, self.rounds * self.steps)
+        self.detector, self.generator = model.network.networks()
+        self.perturber = Perturber(config.perturb, model.size, mirror_order(model.joints))
+
+    def first_state(self, model: KeypointModel) -> State:
+        params = model.variables["params"]
+        kept = {name: part for name, part in params.items() if name != "detector"}
+        state = {"teachers": {"target": params["detector"]}, "kept": kept}
+        return self.optimiser.restarted(state, students=state["teachers"])
+
+    def begin_round(self, index: int, state: State, plan: Plan) -> Round:
+        return Round(state, plan, {})
+
+    def streams(self, plan: Plan, seed: Seed) -> Mapping[str, BatchStream]:
+        return {
+            name: BatchStream(
+                shuffled(len(people), self.schedule.batch, (*seed, index)),
+                {"images": people.pixels} | ({} if people.labels is None else {"joints": people.labels}),
+            )
+            for index, (name, people) in enumerate(self.data.items())
+        }
+
+    def step(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        views = {}
+        for own, (name, columns) in zip(jax.random.split(key, len(batch)), batch.items(), strict=True):
+            motion_keys, colour_keys = self.keys(own, columns, 2)
+            motion = self.perturber.motion(motion_keys)
+            images = self.restyled(state, name, self.perturber.images(motion, columns["images"]))
+            views[name] = motion, self.perturber.recoloured(colour_keys, images)
+
+        def objective(params: State) -> tuple[Metrics, State]:
+            heatmaps = self.detect(params["students"]["target"], *(images for _, images in views.values()))
+            return {
+                f"{name}_heatmaps": self.label_loss(found, motion, batch[name]["joints"])
+                for found, (name, (motion, _)) in zip(heatmaps, views.items(), strict=True)
+            }, {}
+
+        return self.descend(state, objective)
+
+    def restyled(self, state: State, name: str, images: Array) -> Array:
+        """The images of the stream `name`, as the detector is to see them."""
+        return images
+
+    def model(self, state: State) -> KeypointModel:
+        return replace(
+            self._model, variables={"params": state["kept"] | {"detector": state["teachers"]["target"]}}
+        )
+
+    def keys(self, key: Array, columns: Mapping[str, Array], uses: int) -> list[Array]:
+        """For each use, a key for each of this device's images."""
+        return [parallel.example_keys(own, len(columns["images"])) for own in jax.random.split(key, uses)]
+
+    def detect(self, params: Any, *images: Array) -> list[Heatmaps]:
+        """The heatmaps of several batches of one size, from one pass."""
+        heatmaps: Any = self.detector.apply({"params": params}, jnp.concatenate(images))
+        return jnp.split(heatmaps, len(images))
+
+    def bells(self, joints: Float[Array, "n joints 3"]) -> Heatmaps:
+        height, width = self._model.size
+        return gaussians(
+            joints[..., :2], (height // STRIDE, width // STRIDE), STRIDE, self._run.sigma * height
+        )
+
+    def label_loss(self, heatmaps: Heatmaps, motion: Motion, joints: Float[Array, "n joints 3"]) -> Array:
+        """Eq. 8, for images that were moved by `motion`."""
+        moved = self.perturber.joints(motion, joints)
+        return batch_mean(heatmap_error(heatmaps, self.bells(moved), moved[:, None, None, :, 2]))
+
+    def descend(self, state: State, objective: Any) -> tuple[State, Metrics]:
+        """A step for the students, after which the teachers follow them (Eq. 5)."""
+        state, metrics = self.optimiser.descend(state, objective)
+        teachers = optax.incremental_update(
+            state["params"]["students"], state["teachers"], 1 - self._run.smoothing
+        )
+        return state | {"teachers": teachers}, metrics
+
+
+def batch_mean(losses: Float[Array, " n"]) -> Array:
+    """Over the global batch."""
+    return parallel.gather(losses).mean()

@@ -1,0 +1,190 @@
+"""RegCycleGAN (Dong and Samonte, 2024, section 2): a CycleGAN and keypoint detectors that train together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+from jaxtyping import Array
+
+from reidjax import drawing
+from reidjax.data.perturb import Motion
+from reidjax.data.poses import People
+from reidjax.errors import UserError
+from reidjax.inference.keypoint_model import KeypointModel
+from reidjax.keypoints.heatmaps import Heatmaps, peaks
+from reidjax.losses.heatmaps import consistency_ramp, heatmap_error
+from reidjax.methods.cycle import DOMAINS, Cycle, Translation
+from reidjax.methods.detector_stage import DetectorStage, batch_mean
+from reidjax.models.unet import STRIDE
+from reidjax.settings import Settings, Share, Weight
+from reidjax.training.config import Schedule
+from reidjax.training.keypoint_config import KeypointSettings
+from reidjax.training.optimiser import Metrics, Optimiser, State
+from reidjax.training.stage import Batch, Plan, Round, Stage
+
+NEEDS: dict[str, str] = {}
+SAMPLES = 8
+
+
+class Detection(Settings):
+    """The detectors' part in the joint objective. With both weights at 0 it is a plain CycleGAN's."""
+
+    target: Weight = 1.0
+    """β1 of Eq. 4."""
+    source: Weight = 1.0
+    """β2 of Eq. 4."""
+    consistency: Weight = 1.0
+    """The weight that Eq. 9's ramp rises to."""
+    ramp: Share = 0.3
+    """S of Eq. 9, as a share of the stage's steps."""
+    sharpen: Share | None = 0.3
+    """A teacher's peaks from this height are redrawn as labels, and the rest masked. None keeps its heatmaps."""
+
+
+class Config(KeypointSettings):
+    target: Schedule
+    translation: Translation = Translation()
+    detection: Detection = Detection()
+    retrain: Schedule
+    """A detector on the finished translator's images, which a plain CycleGAN needs."""
+
+
+class JointStage(DetectorStage):
+    """Eq. 4. Each domain has a student and a teacher, which all start from the detector of the stage before."""
+
+    name, outcome = "target", "adapted"
+
+    def __init__(self, config: Config, model: KeypointModel, data: Mapping[str, People]) -> None:
+        super().__init__(config, config.target, model, data)
+        self.detection, self.seed = config.detection, config.seed
+        self.weights = {name: weight for name in DOMAINS if (weight := getattr(config.detection, name))}
+        self.cycle = Cycle(config.translation, self.generator, model.size)
+        adversaries = dict.fromkeys(("generators", "discriminators"), config.translation.rate_share)
+        self.optimiser = Optimiser(config.target, self.rounds * self.steps, adversaries=adversaries)
+        if "target" not in self.weights:
+            self.outcome = "before retraining"
+
+    def first_state(self, model: KeypointModel) -> State:
+        detectors = dict.fromkeys(self.weights, model.variables["params"]["detector"])
+        params, state = self.cycle.start(jax.random.key(self.seed))
+        kept = {} if "target" in detectors else {"detector": model.variables["params"]["detector"]}
+        return self.optimiser.restarted(
+            state | {"teachers": detectors, "kept": kept}, students=detectors, **params
+        )
+
+    def begin_round(self, index: int, state: State, plan: Plan) -> Round:
+        """Shows source images, their translations and target images, each with the detector's joints."""
+        model = self.model(state)
+        source, target = (
+            self.data[name].pixels[np.linspace(0, len(self.data[name]) - 1, SAMPLES, dtype=int)]
+            for name in DOMAINS
+        )
+        rows = [source, model.translate(source), target]
+        return Round(
+            state, plan, {}, drawing.grid([list(map(model.overlay, row, model.peaks(row))) for row in rows])
+        )
+
+    def step(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        keys = {
+            name: dict(
+                zip(("motion", "colour", "mixing", "pool"), self.keys(own, batch[name], 4), strict=True)
+            )
+            for name, own in zip(DOMAINS, jax.random.split(key), strict=True)
+        }
+        motions = {name: self.perturber.motion(keys[name]["motion"]) for name in DOMAINS}
+        # Moving images before they are translated spares the generators a gradient through the warp.
+        real = {name: self.perturber.images(motions[name], batch[name]["images"]) for name in DOMAINS}
+
+        def objective(params: State) -> tuple[Metrics, State]:
+            made, returned = self.cycle.translations(params, real)
+            losses, changes = self.cycle.losses(
+                params, state, real, made, returned, {name: keys[name]["pool"] for name in DOMAINS}
+            )
+            colour = {name: keys[name]["colour"] for name in DOMAINS}
+            if "source" in self.weights:
+                # Half of the batch comes back from its round trip: the loss of both in full, at half the cost.
+                tripped = jax.vmap(jax.random.bernoulli)(keys["source"]["mixing"])
+                views = {"source": jax.vmap(jnp.where)(tripped, returned["source"], real["source"])}
+                losses |= self.detector_losses("source", params, state, batch, views, motions, colour)
+            if "target" in self.weights:
+                views = {"source": made["target"], "target": real["target"]}
+                losses |= self.detector_losses("target", params, state, batch, views, motions, colour)
+            return losses, changes
+
+        return self.descend(state, objective)
+
+    def detector_losses(
+        self,
+        domain: str,
+        params: State,
+        state: State,
+        batch: Batch,
+        views: Mapping[str, Array],
+        motions: Mapping[str, Motion],
+        colour: Mapping[str, Array],
+    ) -> Metrics:
+        """Eq. 9 for one domain's student, which sees `views` of the batches of those names."""
+        images = (self.perturber.recoloured(colour[name], view) for name, view in views.items())
+        heatmaps = dict(zip(views, self.detect(params["students"][domain], *images), strict=True))
+        labelled = [name for name in views if "joints" in batch[name]]
+        losses = {
+            "heatmaps": sum(
+                self.label_loss(heatmaps[name], motions[name], batch[name]["joints"]) for name in labelled
+            )
+        }
+        if self.detection.consistency:
+            [taught] = self.detect(stop_gradient(state["teachers"][domain]), batch[domain]["images"])
+            ramp = consistency_ramp(state["step"] / max(1, self.detection.ramp * self.rounds * self.steps))
+            error = self.consistency(heatmaps[domain], taught, motions[domain])
+            losses["consistency"] = self.detection.consistency * ramp * error
+        return {f"{domain}_{term}": self.weights[domain] * jnp.asarray(loss) for term, loss in losses.items()}
+
+    def consistency(self, heatmaps: Heatmaps, taught: Heatmaps, motion: Motion) -> Array:
+        """Eq. 6: the student's heatmaps of moved images, against the teacher's of the clean ones, moved alike."""
+        if self.detection.sharpen is None:
+            return batch_mean(heatmap_error(heatmaps, *self.perturber.heatmaps(motion, taught)))
+        joints = peaks(taught, STRIDE)
+        return self.label_loss(
+            heatmaps, motion, joints.at[..., 2].set(joints[..., 2] >= self.detection.sharpen)
+        )
+
+    def model(self, state: State) -> KeypointModel:
+        detector = state["kept"].get("detector") or state["teachers"]["target"]
+        kept = {"generator": state["params"]["generators"]["target"]}
+        return super().model({"kept": kept, "teachers": {"target": detector}})
+
+
+class RetrainStage(DetectorStage):
+    """The source's images go through the generator, which no longer learns."""
+
+    name, outcome = "retrain", "retrained"
+
+    def restyled(self, state: State, name: str, images: Array) -> Any:
+        return (
+            self.generator.apply({"params": state["kept"]["generator"]}, images)
+            if name == "source"
+            else images
+        )
+
+
+def stages(config: Config, model: KeypointModel, source: People | None, target: People | None) -> list[Stage]:
+    given = {name: people for name, people in zip(DOMAINS, (source, target), strict=True) if people}
+    labelled = {name: people for name, people in given.items() if people.labels is not None}
+    first = DetectorStage(config, config.source, model, labelled)
+    first.outcome = {"source": "source only", "target": "target only", "both": "mixed"}[config.labels]
+    # With no target, or no source labels to carry over, there is only a detector to train.
+    translates = len(given) == 2 and "source" in labelled
+    if config.retrain.rounds and not (
+        "source" in labelled and (model.can_translate or (translates and config.target.rounds))
+    ):
+        raise UserError(
+            "Retraining needs the source's labels, and a translator: from a --target, or in the starting model."
+        )
+    return [
+        first,
+        *([JointStage(config, model, given)] if translates else []),
+        RetrainStage(config, config.retrain, model, labelled),
+    ]

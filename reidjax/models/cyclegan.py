@@ -1,0 +1,87 @@
+"""CycleGAN's networks (Zhu et al., 2017), with spectral normalisation for the discriminator."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reidjax.models.convolution import Conv, Maps, centred, fold, unfold
+from reidjax.models.layers import Arithmetic
+
+Images = Float[Array, "n h w 3"]
+
+
+def _instance_norm(x: Maps) -> Maps:
+    x = x - x.mean((1, 2), keepdims=True)
+    return x * jax.lax.rsqrt(jnp.square(x).mean((1, 2), keepdims=True) + 1e-5)
+
+
+class _Block(nn.Module):
+    arithmetic: Arithmetic
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        inner = nn.relu(_instance_norm(Conv(x.shape[-1], self.arithmetic)(x)))
+        return x + Conv(x.shape[-1], self.arithmetic, gain=0.1)(inner)
+
+
+class Generator(nn.Module):
+    """A ResNet that gives the change to each pixel, so training starts from the image as it is.
+
+    Pixels are on the scale of 0 to 255 on both sides. They are not clipped, which would stop gradients.
+    """
+
+    width: int
+    blocks: int
+    arithmetic: Arithmetic
+
+    @nn.compact
+    def __call__(self, images: Images) -> Images:
+        block = nn.remat(_Block) if self.arithmetic.recompute else _Block
+        fine = Conv(self.width, self.arithmetic, 1, name="stem")(fold(centred(images), 4))
+        x = Conv(2 * self.width, self.arithmetic, 1, name="down")(fold(nn.relu(fine), 2))
+        for index in range(self.blocks):
+            x = block(self.arithmetic, name=f"block{index}")(x)
+        x = fine + unfold(Conv(4 * self.width, self.arithmetic, 1, name="up")(nn.relu(x)), 2)
+        change = Conv(4 * 4 * 3, self.arithmetic, gain=1e-4, name="change")(nn.leaky_relu(x, 0.2))
+        return images + 127.5 * unfold(change, 4)
+
+
+class PatchDiscriminator(nn.Module):
+    """The logit that each patch of 60 pixels is real. Apply it to `spectrally_normalised` parameters."""
+
+    width: int
+    arithmetic: Arithmetic
+
+    @nn.compact
+    def __call__(self, images: Images) -> Float[Array, "n h/8 w/8"]:
+        x = nn.leaky_relu(Conv(self.width, self.arithmetic)(fold(centred(images), 4)), 0.2)
+        x = fold(x, 2)
+        for side in (1, 3, 3):
+            x = nn.leaky_relu(Conv(2 * self.width, self.arithmetic, side)(x), 0.2)
+        return Conv(1, self.arithmetic)(x)[..., 0]
+
+
+def first_vectors(params: dict[str, Any]) -> dict[str, Array]:
+    """Each convolution's first right singular vector, near enough for one iteration a step to follow it."""
+    vectors = {name: jnp.ones_like(layer["bias"]) for name, layer in params.items()}
+    return jax.lax.fori_loop(0, 30, lambda _, vectors: spectrally_normalised(params, vectors)[1], vectors)
+
+
+def spectrally_normalised(
+    params: dict[str, Any], vectors: dict[str, Array]
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Each kernel over its largest singular value (Eq. 10), and the vectors after one power iteration."""
+    normalised, moved = {}, {}
+    for name, layer in params.items():
+        matrix = layer["kernel"].reshape(-1, len(layer["bias"]))
+        left = _unit(matrix @ vectors[name])
+        moved[name] = _unit(left @ matrix)
+        normalised[name] = layer | {"kernel": layer["kernel"] / (left @ matrix @ moved[name])}
+    return normalised, moved
+
+
+def _unit(vector: Array) -> Array:
+    return jax.lax.stop_gradient(vector / jnp.linalg.norm(vector))

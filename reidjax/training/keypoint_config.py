@@ -1,0 +1,25 @@
+"""The settings of a run that trains a keypoint model."""
+
+from typing import Literal
+
+from reidjax.data.perturb import Perturbation
+from reidjax.models.pose import KeypointShape
+from reidjax.settings import Positive, Share
+from reidjax.training.config import RunSettings, Schedule
+
+
+class KeypointModelSettings(KeypointShape):
+    weights: str | None = None
+    """A keypoint model to start from, whose shape then takes the place of this one."""
+
+
+class KeypointSettings(RunSettings):
+    model: KeypointModelSettings
+    labels: Literal["source", "target", "both"] = "source"
+    """Whose joints are learnt from. The target's others only score the result."""
+    perturb: Perturbation = Perturbation()
+    sigma: Positive = 0.04
+    """The spread of a heatmap's bell, as a share of the image's height."""
+    smoothing: Share = 0.99
+    """How much of itself a teacher keeps at each step (Eq. 5)."""
+    source: Schedule
