@@ -35,7 +35,21 @@ LENGTHS = {"tiny": (1, 1), "small": (4, 2), "base": (4, 4)}
 def get_config(size: str) -> ConfigDict:
     wider, longer = LENGTHS[size]
     config = ConfigDict({"method": "regcyclegan", "seed": 0, "model": MODELS[size]})
-    config.source = {"rounds": 10 * longer, "steps": 1000, "passes": 20, "images": 16 * wider, "rate": 2e-3}
-    config.target = {"rounds": 10 * longer, "steps": 500, "passes": 10, "images": 8 * wider, "rate": 1e-3}
+    config.source = {
+        "rounds": 6 * longer,
+        "steps": 1000,
+        "passes": 16,
+        "images": 32 * wider,
+        "optimiser": "muon",
+        "rate": 4e-3,
+    }
+    config.target = {
+        "rounds": 10 * longer,
+        "steps": 500,
+        "passes": 10,
+        "images": 8 * wider,
+        "rate": 5e-4,
+        "smoothing": 0.999,
+    }
     config.retrain = config.source.to_dict() | {"rounds": 0, "rate": 1e-3}
     return config

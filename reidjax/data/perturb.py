@@ -77,15 +77,13 @@ class Perturber:
         limits = self._settings
 
         def one(key: Array, image: Array) -> Array:
-            rows, columns, _ = image.shape
-            draws = jax.random.uniform(key, (7 + 3 * (rows + columns),), minval=-1)
+            colour_key, noise_key = jax.random.split(key)
+            draws = jax.random.uniform(colour_key, (7,), minval=-1)
             (brightness, contrast, saturation), gains = 1 + limits.colour * draws[:3], draws[3:6]
-            grey = (image * LUMA).sum(-1, keepdims=True)
+            grey = sum(image[..., channel, None] * share for channel, share in enumerate(LUMA))
             image = GREY + contrast * (grey + saturation * (image - grey) - GREY)
-            # A number for each row and column, scrambled, is as good as one for each pixel at a tenth of the cost.
-            down, across = jnp.split(draws[7:].reshape(-1, 3), [rows])
-            noise = ((1000 * down[:, None] * across + down[:, None]) % 1 - 0.5) * math.sqrt(12)
-            return image * brightness * (1 + gains * limits.colour / 3) + noise * draws[6] * limits.noise
+            noise = jax.random.uniform(noise_key, grey.shape, minval=-1) * math.sqrt(3) * limits.noise
+            return image * brightness * (1 + gains * limits.colour / 3) + noise * draws[6]
 
         return jax.vmap(one)(keys, images)
 

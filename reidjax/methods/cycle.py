@@ -29,7 +29,7 @@ class Translation(Settings):
     """Whether the cycle's error is squared, as in DiscoGAN."""
     least_squares: bool = False
     """Least squares in place of Eq. 1's logarithms."""
-    rate_share: Positive = 0.5
+    rate_share: Positive = 1.0
     """The share of the stage's rate at which generators and discriminators learn."""
 
 

@@ -19,8 +19,7 @@ from reidjax.keypoints.heatmaps import Heatmaps, gaussians
 from reidjax.keypoints.skeletons import mirror_order
 from reidjax.losses.heatmaps import heatmap_error
 from reidjax.models.unet import STRIDE
-from reidjax.training.config import Schedule
-from reidjax.training.keypoint_config import KeypointSettings
+from reidjax.training.keypoint_config import DetectorSchedule, KeypointSettings
 from reidjax.training.optimiser import Metrics, Optimiser, State
 from reidjax.training.stage import Batch, Plan, Round
 
@@ -31,7 +30,11 @@ class DetectorStage:
     name, outcome = "source", "source only"
 
     def __init__(
-        self, config: KeypointSettings, schedule: Schedule, model: KeypointModel, data: Mapping[str, People]
+        self,
+        config: KeypointSettings,
+        schedule: DetectorSchedule,
+        model: KeypointModel,
+        data: Mapping[str, People],
     ) -> None:
         self.schedule, self.data, self._model, self._run = schedule, data, model, config
         self.rounds, self.steps = schedule.rounds, schedule.round_steps(max(map(len, data.values())))
@@ -107,7 +110,7 @@ class DetectorStage:
         """A step for the students, after which the teachers follow them (Eq. 5)."""
         state, metrics = self.optimiser.descend(state, objective)
         teachers = optax.incremental_update(
-            state["params"]["students"], state["teachers"], 1 - self._run.smoothing
+            state["params"]["students"], state["teachers"], 1 - self.schedule.smoothing
         )
         return state | {"teachers": teachers}, metrics
 

@@ -20,8 +20,7 @@ from reidjax.methods.cycle import DOMAINS, Cycle, Translation
 from reidjax.methods.detector_stage import DetectorStage, batch_mean
 from reidjax.models.unet import STRIDE
 from reidjax.settings import Settings, Share, Weight
-from reidjax.training.config import Schedule
-from reidjax.training.keypoint_config import KeypointSettings
+from reidjax.training.keypoint_config import DetectorSchedule, KeypointSettings
 from reidjax.training.optimiser import Metrics, Optimiser, State
 from reidjax.training.stage import Batch, Plan, Round, Stage
 
@@ -45,10 +44,10 @@ class Detection(Settings):
 
 
 class Config(KeypointSettings):
-    target: Schedule
+    target: DetectorSchedule
     translation: Translation = Translation()
     detection: Detection = Detection()
-    retrain: Schedule
+    retrain: DetectorSchedule
     """A detector on the finished translator's images, which a plain CycleGAN needs."""
 
 

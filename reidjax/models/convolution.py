@@ -13,32 +13,41 @@ from reidjax.models.layers import Arithmetic, transposed_product
 Maps = Float[Array, "n h w c"]
 
 
-def _windows(x: Maps, side: int) -> Float[Array, "pixels window"]:
-    """A row for each pixel, with the square around it."""
-    (_, height, width, _), reach = x.shape, (side // 2, side // 2)
-    padded = jnp.pad(x, ((0, 0), reach, reach, (0, 0)))
-    shifted = [padded[:, top : top + height, left : left + width] for top, left in np.ndindex(side, side)]
-    return jnp.concatenate(shifted, -1).reshape(-1, side * side * x.shape[-1])
+def _shifted(x: Array, axis: int, side: int) -> list[Array]:
+    """`x` as each place of a window along `axis` sees it."""
+    return [
+        jax.lax.pad(
+            x, np.zeros((), x.dtype), [(by, -by, 0) if own == axis else (0, 0, 0) for own in range(4)]
+        )
+        for by in range(side // 2, -side // 2, -1)
+    ]
 
 
-def _weighed(windows: Array, kernel: Array, like: Maps) -> Maps:
-    matrix = kernel.reshape(-1, kernel.shape[-1]).astype(windows.dtype)
-    return jnp.dot(windows, matrix, preferred_element_type=jnp.float32).reshape(*like.shape[:3], -1)
+def _windows(x: Maps, axis: int, side: int) -> Float[Array, "pixels window"]:
+    return jnp.concatenate(_shifted(x, axis, side), -1).reshape(-1, side * x.shape[-1])
+
+
+def _weighed(across: Array, kernel: Array, like: Maps) -> Maps:
+    """One product gives what each row of the kernel makes of each pixel's window across."""
+    side = len(kernel)
+    matrix = kernel.transpose(1, 2, 0, 3).reshape(across.shape[1], -1).astype(across.dtype)
+    rows = jnp.dot(across, matrix, preferred_element_type=jnp.float32).reshape(*like.shape[:3], -1)
+    moved = [_shifted(row, 1, side)[index] for index, row in enumerate(jnp.split(rows, side, -1))]
+    return sum(moved[1:], moved[0])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _cpu_convolve(x: Maps, kernel: Array, dtype: str) -> Maps:
     """Matrix products. Inside a loop on a CPU, XLA's gradients of a convolution take thirty times as long."""
-    return _weighed(_windows(x.astype(dtype), len(kernel)), kernel, x)
+    return _weighed(_windows(x.astype(dtype), 2, len(kernel)), kernel, x)
 
 
 def _cpu_convolve_backward(dtype: str, kept: tuple[Array, Array], gradient: Maps) -> tuple[Array, Array]:
-    """The windows of the gradient serve for both the input and the kernel."""
     x, kernel = kept
     side, _, inputs, _ = kernel.shape
-    windows = _windows(gradient.astype(dtype), side)
-    turned = transposed_product(x.reshape(-1, inputs), windows).reshape(inputs, side, side, -1)
-    return _weighed(windows, kernel[::-1, ::-1].swapaxes(2, 3), x), turned.transpose(1, 2, 0, 3)[::-1, ::-1]
+    across = _windows(gradient.astype(dtype), 2, side)
+    turned = transposed_product(_windows(x, 1, side), across).reshape(side, inputs, side, -1)
+    return _weighed(across, kernel[::-1, ::-1].swapaxes(2, 3), x), turned.swapaxes(1, 2)[:, ::-1]
 
 
 _cpu_convolve.defvjp(

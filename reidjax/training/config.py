@@ -48,7 +48,7 @@ class Schedule(Settings):
     passes: Positive | None = None
     """The most passes over the images in a round."""
     images: Count = 4
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimiser: Literal["adamw", "muon", "sgd"] = "adamw"
     rate: Weight
     decay: Weight = 0.05
     warmup: Share = 0.05
@@ -78,6 +78,7 @@ class IdentitySchedule(Schedule):
     BATCH = ("people", "images")
 
     people: Annotated[int, pydantic.Field(ge=2)] = 16
+    optimiser: Literal["adamw", "sgd"] = "adamw"
     full_rate_images: Natural = 0
     """A smaller set scales the rate by the square of its share, or its few people crowd out all others."""
     layer_decay: Share = 1.0

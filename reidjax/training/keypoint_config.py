@@ -13,6 +13,11 @@ class KeypointModelSettings(KeypointShape):
     """A keypoint model to start from, whose shape then takes the place of this one."""
 
 
+class DetectorSchedule(Schedule):
+    smoothing: Share = 0.99
+    """How much of itself a teacher keeps at each step (Eq. 5)."""
+
+
 class KeypointSettings(RunSettings):
     model: KeypointModelSettings
     labels: Literal["source", "target", "both"] = "source"
@@ -20,6 +25,4 @@ class KeypointSettings(RunSettings):
     perturb: Perturbation = Perturbation()
     sigma: Positive = 0.04
     """The spread of a heatmap's bell, as a share of the image's height."""
-    smoothing: Share = 0.99
-    """How much of itself a teacher keeps at each step (Eq. 5)."""
-    source: Schedule
+    source: DetectorSchedule

@@ -22,6 +22,26 @@ def _is_matrix(params: Any) -> Any:
     return jax.tree.map_with_path(lambda path, _: not path or path[-1].key == "kernel", params)
 
 
+def _direction(optimiser: str, momentum: float, decay: float) -> optax.GradientTransformation:
+    """What is taken off the parameters at a rate of 1."""
+    decayed = optax.add_decayed_weights(decay, _is_matrix)
+    if optimiser == "sgd":
+        return optax.chain(decayed, optax.trace(momentum))
+    if optimiser == "adamw":
+        return optax.chain(optax.scale_by_adam(momentum), decayed)
+    flattened = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+
+    def convolutions(params: Any) -> Any:
+        """The others take Adam's steps. So do the heatmaps, whose joints learn at different speeds."""
+        return jax.tree.map_with_path(
+            lambda path, leaf: flattened if leaf.ndim == 4 and path[-2].key != "heatmaps" else None, params
+        )
+
+    return optax.chain(
+        optax.contrib.muon(-1.0, consistent_rms=0.2, muon_weight_dimension_numbers=convolutions), decayed
+    )
+
+
 def _slowed(direction: Any, layer_decay: float) -> Any:
     """Shortens the step of each of a ViT's blocks by `layer_decay` for every block above it."""
     if not isinstance(direction, dict) or "vit" not in direction:
@@ -36,10 +56,10 @@ def _slowed(direction: Any, layer_decay: float) -> Any:
 
 
 class Optimiser:
-    """AdamW, or SGD with momentum, at a rate that warms up and then falls along a cosine.
+    """AdamW, Muon or SGD with momentum, at a rate that warms up and then falls along a cosine.
 
     `adversaries` names the groups that play against each other, with the share of the rate that each takes.
-    They get less momentum, with which a game would overshoot, and no weight decay.
+    They get less momentum, with which a game would overshoot, no weight decay, and Adam in place of Muon.
     """
 
     def __init__(
@@ -49,19 +69,11 @@ class Optimiser:
         layer_decay: float = 1.0,
         adversaries: Mapping[str, float] | None = None,
     ) -> None:
-        def direction(momentum: float, decay: float) -> optax.GradientTransformation:
-            decayed = optax.add_decayed_weights(decay, _is_matrix)
-            if schedule.optimiser == "adamw":
-                return optax.chain(optax.scale_by_adam(momentum), decayed)
-            return optax.chain(decayed, optax.trace(momentum))
-
-        self._layer_decay, usual = layer_decay, direction(0.9, schedule.decay)
+        self._layer_decay, usual = layer_decay, _direction(schedule.optimiser, 0.9, schedule.decay)
+        playing = _direction("sgd" if schedule.optimiser == "sgd" else "adamw", 0.5, 0)
         self._directions = defaultdict(
             lambda: usual,
-            {
-                name: optax.chain(direction(0.5, 0), optax.scale(share))
-                for name, share in (adversaries or {}).items()
-            },
+            {name: optax.chain(playing, optax.scale(share)) for name, share in (adversaries or {}).items()},
         )
         total_steps = max(1, total_steps)
         warmup = min(round(schedule.warmup * total_steps), total_steps - 1)
