@@ -19,7 +19,7 @@ from PIL import Image
 
 from reidjax.data.coco import read_poses
 from reidjax.data.coco_writer import write_coco
-from reidjax.data.synthetic import JOINTS, write_keypoint_set
+from reidjax.data.synthetic import CAMERAS, JOINTS, write_keypoint_set
 from reidjax.keypoints.scores import keypoint_scores
 
 # OpenPose's second to fourteenth joints are its neck and these. Its neck lies lower than Leeds Sports Pose's.
@@ -88,9 +88,9 @@ def main() -> None:
         market(*arguments.folders, arguments.holdout)
         print("The mean pose:", mean_pose(out))
     else:
-        for domain in ("source", "target"):
+        for domain in CAMERAS:
             write_keypoint_set(out / domain, domain, seed=arguments.seed, train=2000, test=1000)
-        print("The mean pose:", mean_pose(out / "target"))
+            print(f"The mean pose in {domain}:", mean_pose(out / domain))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,6 @@ def get_config(size: str) -> ConfigDict:
         "passes": 10,
         "images": 8 * wider,
         "rate": 5e-4,
-        "smoothing": 0.999,
     }
     config.retrain = config.source.to_dict() | {"rounds": 0, "rate": 1e-3}
     return config

@@ -1,4 +1,4 @@
-"""Trains a keypoint detector on labels, with a teacher that is its moving average."""
+"""Trains a keypoint detector on labels."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from reidjax import parallel
@@ -19,20 +18,21 @@ from reidjax.keypoints.heatmaps import Heatmaps, gaussians
 from reidjax.keypoints.skeletons import mirror_order
 from reidjax.losses.heatmaps import heatmap_error
 from reidjax.models.unet import STRIDE
-from reidjax.training.keypoint_config import DetectorSchedule, KeypointSettings
+from reidjax.training.config import Schedule
+from reidjax.training.keypoint_config import KeypointSettings
 from reidjax.training.optimiser import Metrics, Optimiser, State
 from reidjax.training.stage import Batch, Plan, Round
 
 
 class DetectorStage:
-    """Each step takes a batch from each of `data`. The teacher is the model that is published."""
+    """Each step takes a batch from each of `data`."""
 
     name, outcome = "source", "source only"
 
     def __init__(
         self,
         config: KeypointSettings,
-        schedule: DetectorSchedule,
+        schedule: Schedule,
         model: KeypointModel,
         data: Mapping[str, People],
     ) -> None:
@@ -43,10 +43,8 @@ class DetectorStage:
         self.perturber = Perturber(config.perturb, model.size, mirror_order(model.joints))
 
     def first_state(self, model: KeypointModel) -> State:
-        params = model.variables["params"]
-        kept = {name: part for name, part in params.items() if name != "detector"}
-        state = {"teachers": {"target": params["detector"]}, "kept": kept}
-        return self.optimiser.restarted(state, students=state["teachers"])
+        kept = dict(model.variables["params"])
+        return self.optimiser.restarted({"kept": kept}, detector=kept.pop("detector"))
 
     def begin_round(self, index: int, state: State, plan: Plan) -> Round:
         return Round(state, plan, {})
@@ -69,22 +67,23 @@ class DetectorStage:
             views[name] = motion, self.perturber.recoloured(colour_keys, images)
 
         def objective(params: State) -> tuple[Metrics, State]:
-            heatmaps = self.detect(params["students"]["target"], *(images for _, images in views.values()))
+            heatmaps = self.detect(params["detector"], *(images for _, images in views.values()))
             return {
                 f"{name}_heatmaps": self.label_loss(found, motion, batch[name]["joints"])
                 for found, (name, (motion, _)) in zip(heatmaps, views.items(), strict=True)
             }, {}
 
-        return self.descend(state, objective)
+        return self.optimiser.descend(state, objective)
 
     def restyled(self, state: State, name: str, images: Array) -> Array:
         """The images of the stream `name`, as the detector is to see them."""
         return images
 
     def model(self, state: State) -> KeypointModel:
-        return replace(
-            self._model, variables={"params": state["kept"] | {"detector": state["teachers"]["target"]}}
-        )
+        return self.published(**state["kept"], detector=state["params"]["detector"])
+
+    def published(self, **params: Any) -> KeypointModel:
+        return replace(self._model, variables={"params": params})
 
     def keys(self, key: Array, columns: Mapping[str, Array], uses: int) -> list[Array]:
         """For each use, a key for each of this device's images."""
@@ -105,14 +104,6 @@ class DetectorStage:
         """Eq. 8, for images that were moved by `motion`."""
         moved = self.perturber.joints(motion, joints)
         return batch_mean(heatmap_error(heatmaps, self.bells(moved), moved[:, None, None, :, 2]))
-
-    def descend(self, state: State, objective: Any) -> tuple[State, Metrics]:
-        """A step for the students, after which the teachers follow them (Eq. 5)."""
-        state, metrics = self.optimiser.descend(state, objective)
-        teachers = optax.incremental_update(
-            state["params"]["students"], state["teachers"], 1 - self.schedule.smoothing
-        )
-        return state | {"teachers": teachers}, metrics
 
 
 def batch_mean(losses: Float[Array, " n"]) -> Array:

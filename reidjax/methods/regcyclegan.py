@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array
 
@@ -20,7 +21,8 @@ from reidjax.methods.cycle import DOMAINS, Cycle, Translation
 from reidjax.methods.detector_stage import DetectorStage, batch_mean
 from reidjax.models.unet import STRIDE
 from reidjax.settings import Settings, Share, Weight
-from reidjax.training.keypoint_config import DetectorSchedule, KeypointSettings
+from reidjax.training.config import Schedule
+from reidjax.training.keypoint_config import KeypointSettings
 from reidjax.training.optimiser import Metrics, Optimiser, State
 from reidjax.training.stage import Batch, Plan, Round, Stage
 
@@ -37,17 +39,19 @@ class Detection(Settings):
     """β2 of Eq. 4."""
     consistency: Weight = 1.0
     """The weight that Eq. 9's ramp rises to."""
+    smoothing: Share = 0.9998
+    """How much of itself a teacher keeps at each step (Eq. 5)."""
     ramp: Share = 0.3
     """S of Eq. 9, as a share of the stage's steps."""
-    sharpen: Share | None = 0.3
+    sharpen: Share | None = 0.25
     """A teacher's peaks from this height are redrawn as labels, and the rest masked. None keeps its heatmaps."""
 
 
 class Config(KeypointSettings):
-    target: DetectorSchedule
+    target: Schedule
     translation: Translation = Translation()
     detection: Detection = Detection()
-    retrain: DetectorSchedule
+    retrain: Schedule
     """A detector on the finished translator's images, which a plain CycleGAN needs."""
 
 
@@ -113,7 +117,11 @@ class JointStage(DetectorStage):
                 losses |= self.detector_losses("target", params, state, batch, views, motions, colour)
             return losses, changes
 
-        return self.descend(state, objective)
+        state, metrics = self.optimiser.descend(state, objective)
+        teachers = optax.incremental_update(
+            state["params"]["students"], state["teachers"], 1 - self.detection.smoothing
+        )
+        return state | {"teachers": teachers}, metrics
 
     def detector_losses(
         self,
@@ -151,9 +159,10 @@ class JointStage(DetectorStage):
         )
 
     def model(self, state: State) -> KeypointModel:
-        detector = state["kept"].get("detector") or state["teachers"]["target"]
-        kept = {"generator": state["params"]["generators"]["target"]}
-        return super().model({"kept": kept, "teachers": {"target": detector}})
+        """The target's student. A teacher that keeps up with it would confirm its errors, so it lags too far."""
+        params = state["params"]
+        detector = state["kept"].get("detector") or params["students"]["target"]
+        return self.published(detector=detector, generator=params["generators"]["target"])
 
 
 class RetrainStage(DetectorStage):

@@ -4,18 +4,13 @@ from typing import Literal
 
 from reidjax.data.perturb import Perturbation
 from reidjax.models.pose import KeypointShape
-from reidjax.settings import Positive, Share
+from reidjax.settings import Positive
 from reidjax.training.config import RunSettings, Schedule
 
 
 class KeypointModelSettings(KeypointShape):
     weights: str | None = None
     """A keypoint model to start from, whose shape then takes the place of this one."""
-
-
-class DetectorSchedule(Schedule):
-    smoothing: Share = 0.99
-    """How much of itself a teacher keeps at each step (Eq. 5)."""
 
 
 class KeypointSettings(RunSettings):
@@ -25,4 +20,4 @@ class KeypointSettings(RunSettings):
     perturb: Perturbation = Perturbation()
     sigma: Positive = 0.04
     """The spread of a heatmap's bell, as a share of the image's height."""
-    source: DetectorSchedule
+    source: Schedule

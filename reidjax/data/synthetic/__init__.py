@@ -1,4 +1,4 @@
-"""Synthetic pedestrians, drawn from a seed and seen by the cameras of two domains."""
+"""Synthetic pedestrians, drawn from a seed and seen by the cameras of three domains."""
 
 from reidjax.data.synthetic.cameras import CAMERAS, Camera, Domain
 from reidjax.data.synthetic.crops import render_crop

@@ -1,8 +1,8 @@
-"""The cameras of the two domains. This table alone sets how hard adaptation is."""
+"""The cameras of the domains. This table alone sets how hard adaptation is."""
 
 from typing import Literal, NamedTuple
 
-Domain = Literal["source", "target"]
+Domain = Literal["source", "target", "night"]
 
 
 class Camera(NamedTuple):
@@ -34,6 +34,12 @@ CAMERAS: dict[Domain, tuple[Camera, ...]] = {
         Camera("#566070", "#767a82", 32, (0.88, 0.98, 1.12), 0.86, 0.85, 0.7, 7.0, 0.82, 200),
         Camera("#5e6c62", "#99988e", 32, (0.94, 1.05, 0.92), 1.05, 0.78, 1.0, 4.0, 0.86, 290),
         Camera("#746268", "#6e6866", 32, (1.06, 0.93, 1.03), 0.84, 0.90, 0.9, 6.0, 0.80, 130),
+    ),
+    "night": (  # a street after dark, for keypoints, which the mall's light hardly troubles
+        Camera("#5a5048", "#6a6258", 48, (1.30, 0.95, 0.55), 0.45, 0.90, 1.3,  9.0, 0.78,  30),
+        Camera("#48505c", "#585c66", 48, (0.70, 0.95, 1.30), 0.35, 0.95, 1.1, 10.0, 0.76, 200),
+        Camera("#4c5850", "#666a60", 48, (0.80, 1.15, 0.80), 0.40, 0.85, 1.5,  8.0, 0.80, 290),
+        Camera("#585054", "#605a58", 48, (1.00, 1.00, 1.00), 0.30, 0.92, 1.2,  9.0, 0.74, 130),
     ),
 }
 # fmt: on
