@@ -5,7 +5,7 @@
     python benchmarks/keypoint_sets.py synthetic OUT [--seed 0]
 
 OUT gets a link to the images. Market's joints are model-labelled, by OpenPose. With --holdout its test set is
-a tenth of its training people, to tune on. Where there is a test set, the scores of the mean pose are printed.
+a tenth of its training people, to tune on. The scores of always guessing the mean pose are printed.
 """
 
 import argparse

@@ -44,7 +44,7 @@ def get_config(size: str) -> ConfigDict:
         "rate": 4e-3,
     }
     config.target = {
-        "rounds": 10 * longer,
+        "rounds": 6 * longer,
         "steps": 500,
         "passes": 10,
         "images": 8 * wider,

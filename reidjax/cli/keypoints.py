@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "images",
         metavar="IMAGES",
-        help="crops of one person each (an image, a manifest or a folder), or a COCO JSON file with people's boxes",
+        help="crops (an image, a manifest or a folder), or a COCO JSON file with people's boxes",
     )
     parser.add_argument("--out", metavar="FILE.json", required=True, help="gets an entry for each person")
     parser.add_argument("--overlays", metavar="DIR", help="a new folder for the images with their skeletons")

@@ -143,7 +143,7 @@ def read_poses(file: Path) -> Poses:
             )
         if len(values) != 3 * len(joints):
             raise UserError(
-                f"An annotation of {image.file_name!r} in {file} has {len(values)} numbers under `keypoints`, "
+                f"An annotation of {image.file_name!r} in {file} has {len(values)} keypoint numbers, "
                 f"where its {len(joints)} joints need {3 * len(joints)}."
             )
         seen = [values[start : start + 2] for start in range(0, len(values), 3) if values[start + 2] > 0]
@@ -245,7 +245,7 @@ def _image_folder(file: Path, names: list[str]) -> Path:
     folder = max(folders, key=lambda each: sum(os.path.isfile(each / name) for name in names[:20]))
     if missing := [name for name in dict.fromkeys(names) if not os.path.isfile(os.path.join(folder, name))]:
         raise UserError(
-            f"{file} names the image {missing[0]!r}, and there is no such file ({len(missing):,} are missing). "
+            f"{file} names the image {missing[0]!r}, and there is no such file ({len(missing):,} missing). "
             "Images go beside it, or in a folder `images` beside it or its folder."
         )
     return folder

@@ -22,7 +22,7 @@ class Perturbation(Settings):
     """As a share of the height."""
     flip: Share = 0.5
     colour: Share = 0.3
-    """How far brightness, contrast and saturation may change. Each channel's gain changes by a third of it."""
+    """How far brightness, contrast and saturation may change. A channel's gain changes by a third."""
     noise: Weight = 6.0
     """The most standard deviation, in grey levels."""
 

@@ -53,7 +53,7 @@ class KeypointModel:
         return "generator" in self.variables["params"]
 
     def locate(self, images: ImageLike | Iterable[ImageLike]) -> Float[np.ndarray, "n joints 3"]:
-        """For each crop of one person, the x, y and confidence of each of `joints`, in the crop's own pixels."""
+        """For each crop of a person, the x and y in its own pixels and the confidence of all `joints`."""
         opened = _Measured(listed(images))
         if not opened:
             return np.empty((0, len(self.joints), 3), np.float32)

@@ -21,7 +21,7 @@ def plain_name(name: str) -> str:
 
 
 def mirror_order(joints: Sequence[str]) -> Int[np.ndarray, " joints"] | None:
-    """The joint that each becomes in a mirror. None where the names do not tell, so that nothing is flipped."""
+    """The joint that each becomes in a mirror. None where the names do not tell."""
     names = [plain_name(joint) for joint in joints]
     mirrored = [re.sub(r"^(left|right)(?=_|$)", lambda side: _OTHER[side[0]], name) for name in names]
     if mirrored == names or set(mirrored) != set(names):

@@ -9,7 +9,7 @@ def heatmap_error(
     wanted: Float[Array, "n rows columns joints"],
     mask: Array,
 ) -> Float[Array, " n"]:
-    """Each image's squared error where `mask` is set, over the number of joints (RegCycleGAN, Eqs. 6 and 8)."""
+    """Each image's squared error where `mask` is set, for each joint (RegCycleGAN, Eqs. 6 and 8)."""
     return (mask * jnp.square(heatmaps - wanted)).sum((1, 2)).mean(-1)
 
 

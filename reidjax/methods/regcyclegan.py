@@ -20,7 +20,7 @@ from reidjax.losses.heatmaps import consistency_ramp, heatmap_error
 from reidjax.methods.cycle import DOMAINS, Cycle, Translation
 from reidjax.methods.detector_stage import DetectorStage, batch_mean
 from reidjax.models.unet import STRIDE
-from reidjax.settings import Settings, Share, Weight
+from reidjax.settings import Positive, Settings, Share, Weight
 from reidjax.training.config import Schedule
 from reidjax.training.keypoint_config import KeypointSettings
 from reidjax.training.optimiser import Metrics, Optimiser, State
@@ -33,18 +33,18 @@ SAMPLES = 8
 class Detection(Settings):
     """The detectors' part in the joint objective. With both weights at 0 it is a plain CycleGAN's."""
 
-    target: Weight = 1.0
+    target: Weight = 0.2
     """β1 of Eq. 4."""
-    source: Weight = 1.0
+    source: Weight = 0.2
     """β2 of Eq. 4."""
     consistency: Weight = 1.0
     """The weight that Eq. 9's ramp rises to."""
-    smoothing: Share = 0.9998
-    """How much of itself a teacher keeps at each step (Eq. 5)."""
+    lag: Positive = 2.0
+    """Eq. 5's β is 1 − 1 / (lag × the stage's steps). A teacher that kept up would confirm its own errors."""
     ramp: Share = 0.3
     """S of Eq. 9, as a share of the stage's steps."""
     sharpen: Share | None = 0.25
-    """A teacher's peaks from this height are redrawn as labels, and the rest masked. None keeps its heatmaps."""
+    """A teacher's peaks from this height are redrawn as labels. None keeps its heatmaps as they are."""
 
 
 class Config(KeypointSettings):
@@ -56,7 +56,7 @@ class Config(KeypointSettings):
 
 
 class JointStage(DetectorStage):
-    """Eq. 4. Each domain has a student and a teacher, which all start from the detector of the stage before."""
+    """Eq. 4. Each domain has a student and a teacher, which all start as the detector of the stage before."""
 
     name, outcome = "target", "adapted"
 
@@ -108,7 +108,7 @@ class JointStage(DetectorStage):
             )
             colour = {name: keys[name]["colour"] for name in DOMAINS}
             if "source" in self.weights:
-                # Half of the batch comes back from its round trip: the loss of both in full, at half the cost.
+                # Half of the batch is taken after its round trip, which costs half as much as both in full.
                 tripped = jax.vmap(jax.random.bernoulli)(keys["source"]["mixing"])
                 views = {"source": jax.vmap(jnp.where)(tripped, returned["source"], real["source"])}
                 losses |= self.detector_losses("source", params, state, batch, views, motions, colour)
@@ -119,7 +119,9 @@ class JointStage(DetectorStage):
 
         state, metrics = self.optimiser.descend(state, objective)
         teachers = optax.incremental_update(
-            state["params"]["students"], state["teachers"], 1 - self.detection.smoothing
+            state["params"]["students"],
+            state["teachers"],
+            1 / max(1, self.detection.lag * self.rounds * self.steps),
         )
         return state | {"teachers": teachers}, metrics
 
@@ -150,7 +152,7 @@ class JointStage(DetectorStage):
         return {f"{domain}_{term}": self.weights[domain] * jnp.asarray(loss) for term, loss in losses.items()}
 
     def consistency(self, heatmaps: Heatmaps, taught: Heatmaps, motion: Motion) -> Array:
-        """Eq. 6: the student's heatmaps of moved images, against the teacher's of the clean ones, moved alike."""
+        """Eq. 6: the heatmaps of moved images, against the teacher's of the clean ones, moved alike."""
         if self.detection.sharpen is None:
             return batch_mean(heatmap_error(heatmaps, *self.perturber.heatmaps(motion, taught)))
         joints = peaks(taught, STRIDE)
@@ -159,7 +161,7 @@ class JointStage(DetectorStage):
         )
 
     def model(self, state: State) -> KeypointModel:
-        """The target's student. A teacher that keeps up with it would confirm its errors, so it lags too far."""
+        """The target's student, since its teacher lags far behind."""
         params = state["params"]
         detector = state["kept"].get("detector") or params["students"]["target"]
         return self.published(detector=detector, generator=params["generators"]["target"])
@@ -189,7 +191,7 @@ def stages(config: Config, model: KeypointModel, source: People | None, target: 
         "source" in labelled and (model.can_translate or (translates and config.target.rounds))
     ):
         raise UserError(
-            "Retraining needs the source's labels, and a translator: from a --target, or in the starting model."
+            "Retraining needs the source's labels, and a translator from --target or model.weights."
         )
     return [
         first,

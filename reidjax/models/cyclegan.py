@@ -46,7 +46,9 @@ class Generator(nn.Module):
             x = block(self.arithmetic, name=f"block{index}")(x)
         x = fine + unfold(Conv(4 * self.width, self.arithmetic, 1, name="up")(nn.relu(x)), 2)
         change = Conv(4 * 4 * 3, self.arithmetic, gain=1e-4, name="change")(nn.leaky_relu(x, 0.2))
-        return images + 127.5 * unfold(change, 4)
+        # The sixteen pixels of a cell get one mean, or the image would take on a grid.
+        level = change.mean((1, 2), keepdims=True)
+        return images + 127.5 * (unfold(change - level, 4) + unfold(level, 4).mean((1, 2), keepdims=True))
 
 
 class PatchDiscriminator(nn.Module):
@@ -57,7 +59,8 @@ class PatchDiscriminator(nn.Module):
 
     @nn.compact
     def __call__(self, images: Images) -> Float[Array, "n h/8 w/8"]:
-        x = nn.leaky_relu(Conv(self.width, self.arithmetic)(fold(centred(images), 4)), 0.2)
+        # No layer can amplify, so without this gain blur and noise would be too faint to move a logit.
+        x = nn.leaky_relu(Conv(self.width, self.arithmetic)(fold(8 * centred(images), 4)), 0.2)
         x = fold(x, 2)
         for side in (1, 3, 3):
             x = nn.leaky_relu(Conv(2 * self.width, self.arithmetic, side)(x), 0.2)

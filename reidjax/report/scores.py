@@ -21,8 +21,8 @@ def score_sheet(scores: Rows) -> Sheet:
     last = list(scores.values())[-1]
     if "joints" in last:
         note = (
-            f"{last['people']:,} people and {len(last['joints'])} joints. A joint is found from a confidence of "
-            f"{last['threshold']:g}, and right within {last['radius']:g} of its box's longer side."
+            f"{last['people']:,} people and {len(last['joints'])} joints. Found means a confidence of "
+            f"{last['threshold']:g}, and right means within {last['radius']:g} of the box's longer side."
         )
         return _sheet(KEYPOINTS, scores, note)
     formula = "mean precision at the hits" if last["ap_formula"] == "hits" else "the area of trapezoids"
