@@ -5,7 +5,7 @@ import pytest
 from runs import arguments
 
 from reidjax.cli import main
-from reidjax.data.synthetic import write_dataset
+from reidjax.data.synthetic import write_dataset, write_keypoint_set
 
 Data = namedtuple("Data", "source target")
 
@@ -40,6 +40,30 @@ def trained(data, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("trained")
     settings = {"model.weights": "none", "source.rounds": 1, "source.steps": 200, "source.passes": "none"}
     assert main(arguments("supervised", workdir, None, data._replace(target=None), settings)) == 0
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def poses(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("poses")
+    for domain in Data._fields:
+        write_keypoint_set(folder / domain, domain, train=64, test=24)
+    return Data(folder / "source", folder / "target")
+
+
+@pytest.fixture(scope="session")
+def keypoint_run(poses, tmp_path_factory):
+    """The work folder of a keypoint model with a translator."""
+    workdir = tmp_path_factory.mktemp("keypoints") / "run"
+    longer = {
+        "source.rounds": 1,
+        "source.steps": 400,
+        "source.images": 16,
+        "source.passes": "none",
+        "target.steps": 100,
+        "target.rate": 2e-3,
+    }
+    assert main(arguments("regcyclegan", workdir, "none", poses, longer)) == 0
     return workdir
 
 

@@ -1,5 +1,6 @@
 """Very small training runs, for the tests."""
 
+import functools
 import json
 import os
 import subprocess
@@ -7,6 +8,8 @@ import sys
 
 import numpy as np
 from safetensors.numpy import load_file
+
+from reidjax.cli.config import read_config
 
 SMALL = {
     "precision": "float32",
@@ -39,12 +42,40 @@ BY_METHOD = {
 }
 
 
+KEYPOINTS = {
+    "precision": "float32",
+    "model.height": 32,
+    "model.width": 16,
+    "model.widths": "16,16",
+    "model.generator_width": 8,
+    "model.generator_blocks": 1,
+    "sigma": 0.1,
+    "source.rounds": 0,
+    "target.rounds": 1,
+    **{f"{stage}.{name}": 4 for stage in ("source", "target", "retrain") for name in ("steps", "images")},
+}
+
+
+def all_settings(method, start, settings=None):
+    own = KEYPOINTS if method == "regcyclegan" else SMALL | BY_METHOD[method]
+    return own | {"model.weights": start} | (settings or {})
+
+
+def config(method, start, settings=None):
+    texts = {name: str(value) for name, value in all_settings(method, start, settings).items()}
+    return read_config(f"{method}:tiny", texts)[1]
+
+
 def arguments(method, workdir, start, data, settings=None):
     """The words of a run that begins at the model `start`."""
-    settings = SMALL | BY_METHOD[method] | {"model.weights": start} | (settings or {})
+    settings = all_settings(method, start, settings)
     folders = [f"--{name}={folder}" for name, folder in data._asdict().items() if folder]
     overrides = [f"--config.{name}={value}" for name, value in settings.items()]
     return ["train", f"--config={method}:tiny", f"--workdir={workdir}", *folders, *overrides]
+
+
+keypoint_arguments = functools.partial(arguments, "regcyclegan")
+keypoint_config = functools.partial(config, "regcyclegan")
 
 
 def spawn(words, devices=1, **environment):

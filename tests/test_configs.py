@@ -17,6 +17,12 @@ def test_every_named_config_is_valid(name, size):
     assert size in config.model.weights
 
 
+@pytest.mark.parametrize("size", ["tiny", "small", "base"])
+def test_the_keypoint_config_is_valid(size):
+    config = typed_config(read_config(f"regcyclegan:{size}", {"seed": "3", "model.widths": "(8, 16)"})[1])
+    assert (config.seed, config.model.widths, config.labels) == (3, (8, 16), "source")
+
+
 def test_vitreid_base_is_the_papers_setting():
     config = typed_config(read_config("vitreid:base", {})[1])
     assert (config.model.weights, config.model.height, config.model.width) == (

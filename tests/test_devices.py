@@ -2,15 +2,13 @@ import json
 from pathlib import Path
 
 import numpy as np
-from runs import BY_METHOD, SMALL, arguments, finish, spawn
-
-from reidjax.cli.config import read_config
+from runs import BY_METHOD, arguments, config, finish, spawn
 
 
-def test_one_and_four_devices_agree(data, trained, tmp_path):
+def test_one_and_four_devices_agree(data, trained, poses, keypoint_run, tmp_path):
     """SGD's momentum is part of the state, and after the first step it is the gradient itself."""
-    configs = []
-    for method, own in BY_METHOD.items():
+    runs = []
+    for method in BY_METHOD:
         stage = "source" if method == "supervised" else "target"
         descent = {
             f"{stage}.optimiser": "sgd",
@@ -19,17 +17,20 @@ def test_one_and_four_devices_agree(data, trained, tmp_path):
             f"{stage}.rounds": 1,
         }
         noise = {
-            "model.weights": trained,
             "model.drop_path": 0.3,
             "augment.grayscale": 0.3,
             "augment.zoom": 0.2,
         }
-        configs.append(
-            read_config(f"{method}:tiny", {k: str(v) for k, v in (SMALL | own | descent | noise).items()})[1]
-        )
+        runs.append([config(method, trained, descent | noise), *map(str, data)])
+    runs.append(
+        [
+            config("regcyclegan", keypoint_run, {"target.optimiser": "sgd", "detection.sharpen": "none"}),
+            *map(str, poses),
+        ]
+    )
     script = Path(__file__).with_name("three_steps.py")
     for devices in (1, 4):
-        finish(spawn([script, *data, json.dumps(configs), tmp_path / f"{devices}.npz"], devices))
+        finish(spawn([script, json.dumps(runs), tmp_path / f"{devices}.npz"], devices))
     one, four = np.load(tmp_path / "1.npz"), np.load(tmp_path / "4.npz")
     assert sorted(one) == sorted(four)
     for name, replicas in four.items():
@@ -43,6 +44,7 @@ def test_one_and_four_devices_agree(data, trained, tmp_path):
             one[f"{method} {step} ['state']['params']['encoder']['vit']['summary']"] for step in (0, 2)
         )
         assert np.abs(first - last).max() > 1e-5
+    assert one["regcyclegan 2 ['metrics']['gradient_norm']"] > 0
 
 
 def test_a_batch_that_the_devices_do_not_divide(data, tmp_path):

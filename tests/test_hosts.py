@@ -27,13 +27,17 @@ SETTINGS = {
     "adapt": STEADY,
     "vitreid": SHORT,
     "adversarial": SHORT,
+    "regcyclegan": SHORT | {"detection.sharpen": "none"},
     "supervised": {"source.optimiser": "sgd", "source.rounds": 1},
 }
 
 
 @pytest.fixture(scope="module")
-def words(data, trained):
-    return lambda method, workdir: arguments(method, workdir, trained, data, SETTINGS[method])
+def words(data, trained, poses, keypoint_run):
+    inputs = {"regcyclegan": (keypoint_run, poses)}
+    return lambda method, workdir: arguments(
+        method, workdir, *inputs.get(method, (trained, data)), SETTINGS[method]
+    )
 
 
 @pytest.fixture(scope="module")

@@ -7,20 +7,16 @@ import jax
 import numpy as np
 
 from reidjax import parallel
-from reidjax.data.domains import load_source, load_target
-from reidjax.data.layouts import read_dataset
 from reidjax.data.pipeline import batches
-from reidjax.methods.run import method_module, typed_config
-from reidjax.training.start import starting_model
+from reidjax.methods.run import plan_job, typed_config
 from reidjax.training.steps import compile_steps, with_counters
 
-source_folder, target_folder, configs, out = sys.argv[1:]
+runs, out = sys.argv[1:]
 arrays = {}
-for config in map(typed_config, json.loads(configs)):
-    model = starting_model(config)
-    source = load_source(read_dataset(source_folder), model.encoder.size)
-    target = load_target(read_dataset(target_folder), model.encoder.size)
-    stage = method_module(config.method).stages(config, model.encoder, source, target)[-1]
+for values, source, target in json.loads(runs):
+    config = typed_config(values)
+    job = plan_job(config, source, target)
+    model, stage = job.model, [stage for stage in job.stages if stage.rounds][-1]
     state, plan, *_ = stage.begin_round(0, with_counters(stage.first_state(model)), {})
     state, steps = parallel.replicate(state), compile_steps(stage, 0)
     for step, batch in enumerate(batches(stage.streams(plan, (0,)), range(3))):

@@ -37,7 +37,7 @@ def _at(places: Array, cells: int) -> Float[Array, "n cells joints"]:
 def _summit(profiles: Float[Array, "n cells joints"]) -> Float[Array, "n joints"]:
     """The top of a parabola through the logarithms of three cells, which is exact for a bell."""
     cells, best = profiles.shape[1], jnp.argmax(profiles, 1)
-    middle, logs = jnp.minimum(jnp.maximum(best, 1), cells - 2), jnp.log(jnp.maximum(profiles, 1e-3))
+    middle, logs = jnp.minimum(jnp.maximum(best, 1), cells - 2), jnp.log(jnp.maximum(profiles, 1e-4))
     before, centre, after = ((logs * _at(middle + offset, cells)).sum(1) for offset in (-1, 0, 1))
     top = middle + 0.5 * (after - before) / jnp.maximum(2 * centre - before - after, 1e-3)
     return 0.5 + jnp.minimum(jnp.maximum(top, best - 0.5), best + 0.5)

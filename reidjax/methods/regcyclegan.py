@@ -23,7 +23,7 @@ from reidjax.models.unet import STRIDE
 from reidjax.settings import Positive, Settings, Share, Weight
 from reidjax.training.config import Schedule
 from reidjax.training.keypoint_config import KeypointSettings
-from reidjax.training.optimiser import Metrics, Optimiser, State
+from reidjax.training.optimiser import Metrics, Objective, Optimiser, State
 from reidjax.training.stage import Batch, Plan, Round, Stage
 
 NEEDS: dict[str, str] = {}
@@ -91,6 +91,15 @@ class JointStage(DetectorStage):
         )
 
     def step(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        state, metrics = self.optimiser.descend(state, self.objective(state, batch, key))
+        teachers = optax.incremental_update(
+            state["params"]["students"],
+            state["teachers"],
+            1 / max(1, self.detection.lag * self.rounds * self.steps),
+        )
+        return state | {"teachers": teachers}, metrics
+
+    def objective(self, state: State, batch: Batch, key: Array) -> Objective:
         keys = {
             name: dict(
                 zip(("motion", "colour", "mixing", "pool"), self.keys(own, batch[name], 4), strict=True)
@@ -101,7 +110,7 @@ class JointStage(DetectorStage):
         # Moving images before they are translated spares the generators a gradient through the warp.
         real = {name: self.perturber.images(motions[name], batch[name]["images"]) for name in DOMAINS}
 
-        def objective(params: State) -> tuple[Metrics, State]:
+        def total(params: State) -> tuple[Metrics, State]:
             made, returned = self.cycle.translations(params, real)
             losses, changes = self.cycle.losses(
                 params, state, real, made, returned, {name: keys[name]["pool"] for name in DOMAINS}
@@ -117,13 +126,7 @@ class JointStage(DetectorStage):
                 losses |= self.detector_losses("target", params, state, batch, views, motions, colour)
             return losses, changes
 
-        state, metrics = self.optimiser.descend(state, objective)
-        teachers = optax.incremental_update(
-            state["params"]["students"],
-            state["teachers"],
-            1 / max(1, self.detection.lag * self.rounds * self.steps),
-        )
-        return state | {"teachers": teachers}, metrics
+        return total
 
     def detector_losses(
         self,

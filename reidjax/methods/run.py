@@ -35,6 +35,19 @@ def typed_config(values: Mapping[str, Any]) -> RunSettings:
     return build(method_module(values.get("method")).Config, values)
 
 
+def plan_job(
+    config: RunSettings,
+    source: PathLike | None,
+    target: PathLike | None,
+    source_folders: str | None = None,
+    target_folders: str | None = None,
+) -> Job:
+    plan = keypoint_job if isinstance(config, KeypointSettings) else reid_job
+    return plan(
+        method_module(config.method), config, Named(source, source_folders), Named(target, target_folders)
+    )
+
+
 def train(
     values: Mapping[str, Any],
     source: PathLike | None,
@@ -58,8 +71,7 @@ def train(
         if given is None and flag in method.NEEDS:
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
     folder = Workdir(workdir, config)
-    plan = keypoint_job if isinstance(config, KeypointSettings) else reid_job
-    job: Job = plan(method, config, Named(source, source_folders), Named(target, target_folders))
+    job = plan_job(config, source, target, source_folders, target_folders)
     stages = [stage for stage in job.stages if stage.rounds]
     if parallel.is_primary():
         sizes = [f"{len(data):,} {name} images" for name, data in job.data.items() if data]

@@ -10,7 +10,7 @@ from reidjax.training.config import RunSettings, Schedule
 
 class KeypointModelSettings(KeypointShape):
     weights: str | None = None
-    """A keypoint model to start from, whose shape then takes the place of this one."""
+    """A keypoint model to start from, with its size and widths. A generator of another shape is left out."""
 
 
 class KeypointSettings(RunSettings):

@@ -59,11 +59,12 @@ def starting_keypoint_model(settings: KeypointSettings, skeleton: Poses) -> Keyp
     wanted, computing = settings.model, arithmetic(settings.precision, settings.recompute)
     if wanted.weights:
         card, variables = read_model(wanted.weights, KeypointCard)
-        # The generator's shape is free until one has been trained.
-        free = {"threshold"} | (
-            set() if "generator" in variables["params"] else {"generator_width", "generator_blocks"}
+        generator = {"generator_width", "generator_blocks"}
+        if wanted.model_dump(include=generator) != card.architecture.model_dump(include=generator):
+            variables["params"].pop("generator", None)
+        architecture = card.architecture.model_copy(
+            update=wanted.model_dump(include={"threshold", *generator})
         )
-        architecture = card.architecture.model_copy(update=wanted.model_dump(include=free))
         return KeypointModel(Pose(architecture, computing), variables)
     shape = wanted.model_dump(exclude={"weights"})
     network = Pose(KeypointArchitecture(joints=skeleton.joints, limbs=skeleton.limbs, **shape), computing)

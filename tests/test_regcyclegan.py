@@ -1,0 +1,202 @@
+"""The joint step, and runs of the method."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+
+import jax
+import numpy as np
+import pytest
+from runs import assert_same_weights, keypoint_arguments, keypoint_config, metrics
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import reidjax
+from reidjax import parallel
+from reidjax.data.pipeline import batches
+from reidjax.methods.run import plan_job, typed_config
+from reidjax.models.cyclegan import spectrally_normalised
+from reidjax.training import loop
+from reidjax.training.steps import compile_steps, with_counters
+
+PLAIN = {"detection.source": 0, "detection.target": 0}
+
+
+def joint_stage(poses, start, settings):
+    job = plan_job(typed_config(keypoint_config(start, settings)), *poses)
+    return job.stages[1], with_counters(job.stages[1].first_state(job.model))
+
+
+@pytest.fixture(scope="module")
+def history(poses, keypoint_run):
+    """The state before each of 31 steps."""
+    stage, state = joint_stage(poses, keypoint_run, {"target.steps": 30, "detection.lag": 0.1})
+    states, steps = [jax.device_get(state)], compile_steps(stage, 0)
+    replicas = parallel.replicate(state)
+    for batch in batches(stage.streams({}, (0,)), range(30)):
+        replicas, _ = steps(replicas, batch, np.zeros((1, 2), np.float32))
+        states.append(jax.device_get(parallel.one_replica(replicas)))
+    return states
+
+
+def test_each_discriminator_weight_has_a_spectral_norm_near_1(history):
+    for state in (history[0], history[-1]):
+        for domain, params in state["params"]["discriminators"].items():
+            layers = spectrally_normalised(params, state["vectors"][domain])[0].values()
+            assert len(layers) == 5
+            for layer in layers:
+                matrix = np.reshape(layer["kernel"], (-1, layer["kernel"].shape[-1]))
+                # Power iteration comes at the largest singular value from below.
+                assert 0.9999 < np.linalg.svd(matrix, compute_uv=False)[0] < 1.1
+
+
+def test_teachers_follow_equation_5(history):
+    beta = 1 - 1 / (0.1 * 30)
+    for before, after in itertools.pairwise(history[:6]):
+        parts = (before["teachers"], after["params"]["students"], after["teachers"])
+        assert set(after["teachers"]) == {"source", "target"}
+        for old, student, new in zip(*map(jax.tree.leaves, parts), strict=True):
+            np.testing.assert_allclose(new, beta * old + (1 - beta) * student, atol=1e-6)
+            assert np.abs(new - student).max() > 1e-6
+
+
+def test_the_pool_holds_the_latest_translations(history):
+    before, after = (state["pools"]["target"] for state in history[-2:])
+    assert np.array_equal(after[4:], before[:-4]) and after.std((1, 2, 3)).min() > 1
+
+
+@pytest.mark.parametrize("sharpen", [0, "none"])
+def test_each_loss_reaches_only_the_networks_it_should(sharpen, poses, keypoint_run, history):
+    stage, _ = joint_stage(poses, keypoint_run, {"detection.sharpen": sharpen})
+    [batch] = batches(stage.streams({}, (0,)), range(1))
+
+    def reach(state, batch):
+        def losses(params, teachers):
+            return stage.objective(state | {"teachers": teachers}, batch, jax.random.key(0))(params)[0]
+
+        values, back = jax.vjp(losses, state["params"], state["teachers"])
+        picks = dict(zip(values, np.eye(len(values), dtype=np.float32), strict=True))
+        params, teachers = jax.lax.map(back, picks)
+        return values, params | {"teachers": teachers}
+
+    values, gradients = jax.pmap(reach, parallel.AXIS)(
+        parallel.replicate(history[-1]), jax.tree.map(lambda leaf: leaf[:, 0], batch)
+    )
+    reached = {
+        loss: {
+            f"{domain} {group}"
+            for group, networks in gradients.items()
+            for domain, network in networks.items()
+            if any(np.asarray(leaf)[0, row].any() for leaf in jax.tree.leaves(network))
+        }
+        for row, loss in enumerate(sorted(values))
+    }
+    both = {"source generators", "target generators"}
+    assert reached == {
+        "source_discriminator": {"source discriminators"},
+        "target_discriminator": {"target discriminators"},
+        "source_generator": {"source generators"},
+        "target_generator": {"target generators"},
+        "source_cycle": both,
+        "target_cycle": both,
+        "source_heatmaps": both | {"source students"},
+        "source_consistency": both | {"source students"},
+        "target_heatmaps": {"target generators", "target students"},
+        "target_consistency": {"target students"},
+    }
+
+
+def test_a_run_learns_and_shows_its_translations(keypoint_run, poses, command):
+    scores = metrics(keypoint_run)["scores"]
+    assert list(scores) == ["source only", "adapted"]
+    untrained = command(
+        *keypoint_arguments(keypoint_run.parent / "untrained", "none", poses, {"target.rounds": 0})
+    )
+    assert "starting model" in untrained.out
+    assert (
+        scores["adapted"]["pck"]
+        > metrics(keypoint_run.parent / "untrained")["scores"]["starting model"]["pck"] + 15
+    )
+    events = EventAccumulator(str(keypoint_run)).Reload()
+    [picture] = events.Images("target/samples")
+    assert (picture.height, picture.width) == (3 * 32, 8 * 16)
+    assert events.Scalars("test/f1")[-1].value == pytest.approx(scores["adapted"]["f1"])
+    assert "left_ankle" in (keypoint_run / "report.html").read_text()
+
+
+def test_the_targets_joints_change_no_weight(poses, keypoint_run, tmp_path, command):
+    scrambled = shutil.copytree(poses.target, tmp_path / "scrambled")
+    content = json.loads((scrambled / "train.json").read_text())
+    for person in content["annotations"]:
+        person["keypoints"] = [30, 60, 2] * 14
+    (scrambled / "train.json").write_text(json.dumps(content))
+    (scrambled / "test.json").unlink()
+    command(*keypoint_arguments(tmp_path / "a", keypoint_run, poses))
+    assert (
+        "no labelled test set"
+        in command(*keypoint_arguments(tmp_path / "b", keypoint_run, poses._replace(target=scrambled))).out
+    )
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("settings", "outcomes", "losses"),
+    [
+        ({"labels": "target", "source.rounds": 1}, ["target only"], {"source/target_heatmaps"}),
+        (
+            {"labels": "both", "source.rounds": 1, "target.rounds": 0},
+            ["mixed"],
+            {"source/source_heatmaps", "source/target_heatmaps"},
+        ),
+        (
+            PLAIN | {"retrain.rounds": 1, "model.generator_blocks": 0, "translation.squared": True},
+            ["starting model", "before retraining", "retrained"],
+            {"retrain/source_heatmaps"},
+        ),
+    ],
+)
+def test_the_papers_comparisons_are_overrides(
+    settings, outcomes, losses, poses, keypoint_run, tmp_path, command
+):
+    command(*keypoint_arguments(tmp_path, keypoint_run, poses, settings))
+    scores = metrics(tmp_path)["scores"]
+    assert list(scores) == outcomes
+    assert {
+        tag for tag in EventAccumulator(str(tmp_path)).Reload().Tags()["scalars"] if "heatmaps" in tag
+    } == losses
+    if "retrained" in scores:
+        assert scores["before retraining"] == scores["starting model"]
+        assert "block0" not in reidjax.load(tmp_path).variables["params"]["generator"]
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(poses, keypoint_run, data, tmp_path, command, monkeypatch):
+    """Its target is a ReID set, which has no joints."""
+
+    def words(name):
+        return keypoint_arguments(
+            tmp_path / name, keypoint_run, poses._replace(target=data.target), {"target.rounds": 2}
+        )
+
+    command(*words("whole"))
+    begin = loop.Loop._begin_round
+    monkeypatch.setattr(
+        loop.Loop, "_begin_round", lambda *args: os.kill(os.getpid(), signal.SIGTERM) or begin(*args)
+    )
+    command(*words("broken"), status=130)
+    monkeypatch.undo()
+    assert "resuming" in command(*words("broken")).err
+    assert_same_weights(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_what_cannot_be_trained_is_refused(poses, data, trained, tmp_path, command):
+    def refusal(start, sets, settings=None):
+        return command(*keypoint_arguments(tmp_path, start, sets, settings), status=2).err
+
+    assert "--source, which needs COCO keypoint JSON" in refusal("none", data)
+    assert "--target, which needs COCO keypoint JSON" in refusal(
+        "none", poses._replace(target=None), {"labels": "both"}
+    )
+    assert "Retraining needs" in refusal("none", poses._replace(target=None), {"retrain.rounds": 1})
+    assert "tells people apart" in refusal(trained, poses)
+    assert "multiples of 8" in refusal("none", poses, {"model.width": 20})
