@@ -101,7 +101,7 @@ def test_names_order_and_encoding_change_no_score(encoding, edited, keypoint_run
         command(
             "evaluate",
             keypoint_run,
-            edited(as_another_tool, encoding).parent,
+            edited(as_another_tool, encoding),
             "--json",
             "--precision=float32",
         ).out

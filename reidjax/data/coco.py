@@ -117,7 +117,7 @@ def _has_keypoints(file: Path) -> bool:
     with file.open("rb") as content:
         start = content.read(2**20)
         content.seek(max(0, file.stat().st_size - 2**20))
-        ends = (start + content.read()).replace(b"\0", b"")
+        ends = start + content.read()
     return b'"keypoints"' in ends and b'"categories"' in ends
 
 
