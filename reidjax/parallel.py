@@ -125,6 +125,13 @@ def _pmap_blocks(function: Callable[..., Tree], static: tuple[Any, ...]) -> Call
     return jax.pmap(over_blocks, devices=jax.local_devices())
 
 
+class Held:
+    """A tree that `map_rows` copies to the devices once, however often it is given."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.replicas = replicate(tree)
+
+
 def map_rows(
     function: Callable[..., Tree],
     shared: Tree,
@@ -143,7 +150,10 @@ def map_rows(
     block = min(block, 1 << (per_device - 1).bit_length())
     blocks_per_call = min(blocks_per_call, -(-per_device // block))
     span = devices * blocks_per_call * block
-    mapped, shared = _pmap_blocks(function, static), replicate(shared)
+    mapped, shared = (
+        _pmap_blocks(function, static),
+        (shared if isinstance(shared, Held) else Held(shared)).replicas,
+    )
 
     def fetch(count: int, result: Tree) -> Tree:
         return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(span, *leaf.shape[3:])[:count], result)

@@ -39,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if overrides and not hasattr(arguments, "overrides"):
         parser.error("only train and demo take --config.NAME=VALUE")
     arguments.overrides = overrides
+    _keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -55,6 +56,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"reidjax: interrupted. {interrupt}", file=sys.stderr)
         return 130
     return 0
+
+
+def _keep_compiled_programs() -> None:
+    """Turns on JAX's compilation cache. JAX reads these when it is imported."""
+    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "reidjax")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -26,7 +26,7 @@ def _apply(variables: dict[str, Any], images: Array, network: Any, method: str) 
 
 
 def forward(
-    network: Any, method: str, variables: dict[str, Any], pixels: Pixels, cpu_block: int, title: str
+    network: Any, method: str, variables: parallel.Held, pixels: Pixels, cpu_block: int, title: str
 ) -> Iterator[np.ndarray]:
     """Yields what a Linen module's method makes of consecutive runs of images."""
     block, per_call = (cpu_block, 8) if network.arithmetic.platform == "cpu" else (256, 1)

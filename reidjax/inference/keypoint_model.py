@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from reidjax import drawing
+from reidjax import drawing, parallel
 from reidjax.data.images import Crop, ImageLike, Pixels, Size, Stream, listed, upright
 from reidjax.errors import UserError
 from reidjax.files import PathLike
@@ -67,11 +68,11 @@ class KeypointModel:
     def translations(self, pixels: Pixels) -> Iterator[UInt8[np.ndarray, "run height width 3"]]:
         if not self.can_translate:
             raise UserError("This model has no translator. Train one: --config regcyclegan with a --target.")
-        return self._forward("translate", "generator", pixels, "translating") if len(pixels) else iter(())
+        return self._forward("translate", pixels, "translating") if len(pixels) else iter(())
 
     def peaks(self, pixels: Pixels) -> Float[np.ndarray, "n joints 3"]:
         """As `locate`, in the pixels of the model's size."""
-        return np.concatenate(list(self._forward("__call__", "detector", pixels, "finding keypoints")))
+        return np.concatenate(list(self._forward("__call__", pixels, "finding keypoints")))
 
     def in_boxes(self, peaks: Float[np.ndarray, "n joints 3"], boxes: Float[np.ndarray, "n 4"]) -> np.ndarray:
         """`peaks` in the pixels of the images that these boxes were cut from."""
@@ -89,9 +90,12 @@ class KeypointModel:
     def save(self, folder: PathLike) -> None:
         write_model(folder, KeypointCard(architecture=self.network.architecture), self.variables)
 
-    def _forward(self, method: str, part: str, pixels: Pixels, title: str) -> Iterator[np.ndarray]:
-        variables = {"params": {part: self.variables["params"][part]}}
-        return forward(self.network, method, variables, pixels, 16, title)
+    @cached_property
+    def _held(self) -> parallel.Held:
+        return parallel.Held(self.variables)
+
+    def _forward(self, method: str, pixels: Pixels, title: str) -> Iterator[np.ndarray]:
+        return forward(self.network, method, self._held, pixels, 16, title)
 
 
 def load(path: PathLike, precision: Precision = "auto") -> KeypointModel:

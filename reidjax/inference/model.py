@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -35,12 +36,16 @@ class Model:
         pixels = Stream(listed(images), self.size)
         if not pixels:
             return np.empty((0, np.prod(self.encoder.feature_shape)), np.float32)
-        return self._map("__call__", pixels)
+        return self._map("__call__", self._held, pixels)
 
     def embed_together(self, pixels: Pixels, before_neck: bool = False) -> np.ndarray:
         """Embeds decoded images, shared out among a run's hosts, which must all call this."""
         method = "features" if before_neck else "__call__"
-        return parallel.across_hosts(lambda share: self._map(method, subset(pixels, share)), len(pixels))
+        # Training needs the devices' memory back afterwards.
+        held = parallel.Held(self.variables)
+        return parallel.across_hosts(
+            lambda share: self._map(method, held, subset(pixels, share)), len(pixels)
+        )
 
     def calibrated(self, features: Float[np.ndarray, "n branches d"]) -> "Model":
         """This model with its necks set to the statistics of `features`, taken before the necks."""
@@ -55,12 +60,14 @@ class Model:
         card = ReidCard(architecture=self.encoder.architecture, preprocessing=self.encoder.preprocessing)
         write_model(folder, card, self.variables)
 
-    def _map(self, method: str, pixels: Pixels) -> np.ndarray:
+    @cached_property
+    def _held(self) -> parallel.Held:
+        return parallel.Held(self.variables)
+
+    def _map(self, method: str, held: parallel.Held, pixels: Pixels) -> np.ndarray:
         # On a CPU, a block's activations should stay in the cache.
         cpu_block = max(1, 1024 // int(np.prod(self.encoder.grid)))
-        return np.concatenate(
-            list(forward(self.encoder, method, self.variables, pixels, cpu_block, "embedding"))
-        )
+        return np.concatenate(list(forward(self.encoder, method, held, pixels, cpu_block, "embedding")))
 
 
 def load(path: PathLike, precision: Precision = "auto") -> Model:

@@ -40,7 +40,7 @@ class Detection(Settings):
     consistency: Weight = 1.0
     """The weight that Eq. 9's ramp rises to."""
     lag: Positive = 2.0
-    """Eq. 5's β is 1 − 1 / (lag × the stage's steps). A teacher that kept up would confirm its own errors."""
+    """Eq. 5's β is 1 − 1 / (lag × the stage's steps). A quick teacher confirms its own errors."""
     ramp: Share = 0.3
     """S of Eq. 9, as a share of the stage's steps."""
     sharpen: Share | None = 0.25

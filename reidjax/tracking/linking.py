@@ -11,7 +11,9 @@ from reidjax.retrieval.clustering import label_sums
 from reidjax.retrieval.inputs import checked_features, checked_labels, unit
 from reidjax.retrieval.neighbours import nearest_within
 
-LOWEST, HIGHEST = 0.5, 0.7
+LOWEST, HIGHEST = 0.5, 0.8
+# People in like clothes are nearer than chance would put them.
+LOOKALIKES = 1.15
 NEIGHBOURS = 30
 # The mean of a few tracklets is mostly their people, so it is taken with this many zeros.
 PRIOR = 10
@@ -32,7 +34,7 @@ def link_tracklets(
         spans: (n, 2), first and last times or frames. Two tracklets that overlap in time in one camera
             are never one person.
         threshold: Higher merges fewer strangers, and splits more people. By default it is what
-            strangers reach by chance among these tracklets, kept between 0.5 and 0.7.
+            strangers reach by chance among these tracklets, kept between 0.5 and 0.8.
     """
     vectors = checked_features(features, "features")
     _, seen_by = np.unique(checked_labels(cameras, "cameras", len(vectors), "features"), return_inverse=True)
@@ -84,7 +86,7 @@ def _by_chance(vectors: Float[np.ndarray, "n d"]) -> float:
     sample = vectors[:: 1 + len(vectors) // 500]
     unlike = np.minimum(sample @ sample.T, 0)
     spread = np.sqrt(np.sum(unlike**2) / max(1, np.count_nonzero(unlike)))
-    return float(np.clip(spread * np.sqrt(2 * np.log(len(vectors))), LOWEST, HIGHEST))
+    return float(np.clip(LOOKALIKES * spread * np.sqrt(2 * np.log(len(vectors))), LOWEST, HIGHEST))
 
 
 def _alike(vectors: Float[np.ndarray, "n d"], threshold: float) -> dict[int, set[int]]:

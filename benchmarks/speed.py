@@ -1,0 +1,127 @@
+"""Images a second beside the same ViT in PyTorch with timm, and beside the limit of the hardware.
+
+    python benchmarks/speed.py MODEL DATA [--size tiny|small|base]
+
+`make demo` leaves a MODEL and DATA in runs/demo and runs/demo/data/target. The tasks are:
+
+train             All 12 blocks with random weights: `tiny` on a CPU, `base` on a GPU. Both sides use AdamW, a
+                  BNNeck, cross-entropy, triplet loss and one type for products. reidjax samples, copies to the
+                  device and augments, while PyTorch's batch is already there.
+train from files  PyTorch reads and augments DATA's images in a DataLoader, as ReID libraries do. reidjax
+                  decodes them once before a run, so its figure is that of `train`.
+embed             That ViT's forward pass.
+folder            MODEL on DATA's query and gallery, from the files to the features, which are then scored.
+
+The limit is the rate of one large matrix product over the operations in the ViT's products. Each contender has
+a process of its own. They compile side by side, then are timed one at a time.
+"""
+
+import argparse
+import importlib
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from speed_jobs import SIZES, Job
+
+import reidjax
+from reidjax.data.layouts import read_dataset
+from reidjax.inference.folder import read_card
+
+CONTENDERS = ("reidjax", "eager", "torch.compile")
+CONTEXT = multiprocessing.get_context("spawn")
+
+
+def measure(job: Job, all_ready, turn) -> float:
+    try:
+        work = importlib.import_module("speed_reidjax" if job.contender == "reidjax" else "speed_torch").work(
+            job
+        )
+        work()
+    finally:
+        all_ready.wait()
+    rates = []
+    with turn:
+        for _ in range(1 if job.task == "folder" else 6):
+            start = time.perf_counter()
+            rates.append(work() / (time.perf_counter() - start))
+    return statistics.median(rates[-5:])
+
+
+def side_by_side(jobs: list[Job]) -> dict[tuple, float]:
+    with CONTEXT.Manager() as manager, ProcessPoolExecutor(len(jobs), CONTEXT) as pool:
+        shared = manager.Barrier(len(jobs)), manager.Lock()
+        futures = {job[:3]: pool.submit(measure, job, *shared) for job in jobs}
+        return {key: future.result() for key, future in futures.items()}
+
+
+def hardware() -> tuple[str, str, str, float]:
+    return importlib.import_module("speed_reidjax").hardware()
+
+
+def operations(job: Job) -> float:
+    """In the products for one image: a block has 12 width² weights, and attention two products of its own."""
+    (width, size), depth, patch = SIZES[job.size], 12, 16
+    if job.task == "folder":
+        card = read_card(job.model)[0]
+        shape, size = card.architecture.backbone, (card.preprocessing.height, card.preprocessing.width)
+        width, depth, patch = shape.width, shape.depth, shape.patch
+    tokens = 1 + size[0] * size[1] // patch**2
+    forward = 2 * tokens * width * (3 * patch**2 + depth * (12 * width + 2 * tokens))
+    return forward * (3 if job.task.startswith("train") else 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model")
+    parser.add_argument("data")
+    parser.add_argument("--size", choices=SIZES)
+    arguments = parser.parse_args()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    with ProcessPoolExecutor(1, CONTEXT) as pool:
+        platform, name, dtype, peak = pool.submit(hardware).result()
+    size, large = (arguments.size or "tiny", 64) if platform == "cpu" else (arguments.size or "base", 256)
+    rows = dict.fromkeys(
+        [("train", 64), ("train", large), ("train from files", 64), ("embed", large), ("folder", large)]
+    )
+    dataset = read_dataset(arguments.data)
+    query, gallery = dataset.query, dataset.gallery
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        words = ["export", arguments.model, "--format", "timm", "--out", scratch / "timm"]
+        subprocess.run([sys.executable, "-m", "reidjax", *words], check=True, stdout=sys.stderr)
+
+        def job(contender: str, task: str, batch: int) -> Job:
+            paths = [*query.paths, *gallery.paths] if task == "folder" else list(dataset.train.paths)
+            return Job(contender, task, batch, size, dtype, arguments.model, paths, scratch)
+
+        rates = {}
+        for row in rows:
+            # One row at a time, since more would not fit on the device.
+            rates |= side_by_side([job(each, *row) for each in CONTENDERS[row[0] == "train from files" :]])
+        rates["reidjax", "train from files", 64] = rates["reidjax", "train", 64]
+        features = {each: np.split(np.load(scratch / f"{each}.npy"), [len(query)]) for each in CONTENDERS}
+    print(f"{size} on {name}, {dtype} products at {peak / 1e12:.2f} TFLOP/s, images a second\n")
+    print(
+        "| Task | Batch | reidjax | timm, eager | timm, `torch.compile` | × eager | × compile | Of the limit |"
+    )
+    print("|---" * 8 + "|")
+    for task, batch in rows:
+        own = [rates[each, task, batch] for each in CONTENDERS]
+        ratios = [f"{own[0] / peer:.2f}" for peer in own[1:]]
+        limit = f"{own[0] * operations(job('reidjax', task, batch)) / peak:.0%}"
+        print(f"| {' | '.join([task, str(batch), *(f'{rate:,.0f}' for rate in own), *ratios, limit])} |")
+    labels = query.people, gallery.people, query.cameras, gallery.cameras
+    scores = (f"{each} {reidjax.evaluate_retrieval(*features[each], *labels).map:.2f}" for each in CONTENDERS)
+    print(f"\nmAP of `folder`: {', '.join(scores)}")
+
+
+if __name__ == "__main__":
+    main()

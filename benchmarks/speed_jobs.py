@@ -1,0 +1,23 @@
+"""What both sides of `speed.py` are asked to do."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+SIZES = {"tiny": (192, (128, 64)), "small": (384, (256, 128)), "base": (768, (384, 128))}
+PEOPLE, IMAGES = 256, 2048
+Work = Callable[[], int]
+"""Does some work, waits for the device, and returns how many images that was."""
+
+
+class Job(NamedTuple):
+    contender: str
+    task: str
+    batch: int
+    size: str
+    dtype: str
+    model: str
+    paths: list[str]
+    """Training images, or for `folder` the queries and then the gallery."""
+    scratch: Path
+    """Holds the model's export for timm, and gets each contender's features."""
