@@ -2,9 +2,9 @@
 
     python benchmarks/commands.py MODEL KEYPOINT_MODEL DATA KEYPOINT_DATA SEQUENCE
 
-DATA has Market-1501's layout. The small input is one image or a set of 200, and the large one is DATA, or ten
-times its training images. Commands start with an empty compilation cache, which the small input then fills: its
-first and its second run are both shown. Functions are timed at their second call.
+DATA has Market-1501's layout. The small input is one image or a set of 200. The large one is DATA, its
+training images or its queries, and for `inspect` ten times the training images. The compilation cache starts
+empty, so a small input's first and second run are both shown. Functions are timed at their second call.
 """
 
 import argparse

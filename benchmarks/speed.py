@@ -5,15 +5,15 @@
 `make demo` leaves a MODEL and DATA in runs/demo and runs/demo/data/target. The tasks are:
 
 train             All 12 blocks with random weights: `tiny` on a CPU, `base` on a GPU. Both sides use AdamW, a
-                  BNNeck, cross-entropy, triplet loss and one type for products. reidjax samples, copies to the
-                  device and augments, while PyTorch's batch is already there.
+                  BNNeck, cross-entropy, triplet loss and one type for products. reidjax samples, copies to
+                  the device and augments, while PyTorch's batch is already there.
 train from files  PyTorch reads and augments DATA's images in a DataLoader, as ReID libraries do. reidjax
                   decodes them once before a run, so its figure is that of `train`.
 embed             That ViT's forward pass.
 folder            MODEL on DATA's query and gallery, from the files to the features, which are then scored.
 
-The limit is the rate of one large matrix product over the operations in the ViT's products. Each contender has
-a process of its own. They compile side by side, then are timed one at a time.
+The limit is the rate of one large matrix product over the operations in the ViT's products. Each contender
+has a process of its own. They compile side by side, then are timed one at a time.
 """
 
 import argparse
@@ -109,9 +109,7 @@ def main() -> None:
         rates["reidjax", "train from files", 64] = rates["reidjax", "train", 64]
         features = {each: np.split(np.load(scratch / f"{each}.npy"), [len(query)]) for each in CONTENDERS}
     print(f"{size} on {name}, {dtype} products at {peak / 1e12:.2f} TFLOP/s, images a second\n")
-    print(
-        "| Task | Batch | reidjax | timm, eager | timm, `torch.compile` | × eager | × compile | Of the limit |"
-    )
+    print("| Task | Batch | reidjax | timm, eager | `torch.compile` | × eager | × compile | Of the limit |")
     print("|---" * 8 + "|")
     for task, batch in rows:
         own = [rates[each, task, batch] for each in CONTENDERS]

@@ -22,11 +22,11 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 import reidjax
 from reidjax.cli.tables import table
 from reidjax.data.layouts import read_dataset
+from reidjax.data.records import members
 from reidjax.data.synthetic.scene import write_scene
 from reidjax.tracking.boxes import cut_out
 from reidjax.tracking.cameras import open_cameras
 from reidjax.tracking.job import Job
-from reidjax.tracking.joining import members
 from reidjax.tracking.mot import Rows, read_rows, write_rows
 from reidjax.tracking.scoring import score
 from reidjax.tracking.video import recording

@@ -25,7 +25,15 @@ parse() {
     shift
   done
   ((${#own[@]} == count && $# > 1)) || usage 2
+  # Among the training's words, these would be refused only after a machine has been paid for.
+  local word
+  for word; do [[ $word != --dry-run && $word != --help && $word != -h ]] || usage 2; done
   train=(train --distributed "${@:2}")
+}
+
+# A cloud machine's own disk goes away with it.
+require_bucket() {
+  [[ " ${train[*]}" =~ \ --workdir[=\ ]gs:// ]] || { echo "--workdir must be on gs://." >&2; exit 2; }
 }
 
 require_counts() {

@@ -6,6 +6,7 @@
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 parse 4 "$@"
+require_bucket
 workload=${own[0]} cluster=${own[1]} type=${own[2]} image=${own[3]}
 
 run docker build --platform=linux/amd64 "--file=$checkout/launch/Dockerfile" "--tag=$image" "$checkout"

@@ -7,6 +7,7 @@
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 parse 4 "$@"
+require_bucket
 name=${own[0]} zone=--zone=${own[1]} type=${own[2]} runtime=${own[3]}
 queue=(gcloud compute tpus queued-resources)
 delete=("${queue[@]}" delete "$name" "$zone" --force --quiet)

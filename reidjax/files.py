@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once the block ends without an error."""
-    target = epath.Path(path)
+    target = epath.Path(path).expanduser()
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -40,7 +40,7 @@ def new_folder(path: PathLike) -> Iterator[Path]:
     """A local folder that appears at `path`, which is new or empty, once the block ends without an error."""
     target = Path(path).expanduser().resolve()
     if "://" in str(path) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
-        raise UserError(f"{path} is in use or remote. Name a new or empty folder on this machine.")
+        raise UserError(f"{path} is in use. Name a new or empty folder on this machine.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", target.parent) as scratch:
         partial = Path(scratch, target.name)

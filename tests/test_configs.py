@@ -70,3 +70,9 @@ def test_depth_cuts_pretrained_weights_but_no_trained_model(weights, depth):
     assert (
         sum(name.startswith("block") for name in starting_model(config).variables["params"]["vit"]) == depth
     )
+
+
+def test_a_mistake_in_a_config_file_is_named(tmp_path, command):
+    (tmp_path / "mine.py").write_text("def get_config():\n    return confg\n")
+    error = command("train", "--config", tmp_path / "mine.py", "--workdir", tmp_path / "run", status=2).err
+    assert "mine.py failed with NameError" in error

@@ -115,7 +115,7 @@ def test_timms_own_weights_come_back_as_timm_wrote_them(tmp_path, command):
 )
 def test_the_check_finds_faults(fault):
     model = reidjax.load(VERSION1, "float32")
-    assert check(model, model.embed) == pytest.approx(1)
+    assert check(model, model.embed) == "a cosine of 1.000000"
     with pytest.raises(reidjax.UserError, match="differs from the model"):
         check(model, lambda images: fault(model.embed(images)))
 
@@ -145,7 +145,7 @@ def test_a_diverged_model_is_not_exported(tmp_path, command):
 
 def test_a_full_disk_leaves_no_part_of_a_folder(tmp_path, command, monkeypatch):
     def write_bytes(path, content, original=files.write_bytes):
-        if Path(path) == tmp_path / "out" / "config.json":
+        if Path(path).name == "config.json":
             raise OSError("No space left on device")
         original(path, content)
 

@@ -8,16 +8,18 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from runs import arguments, keypoint_arguments, metrics
+from runs import arguments, keypoint_arguments, keypoint_config, metrics
 
 import reidjax
 from reidjax.data import coco
-from reidjax.data.coco import coco_files, read_poses
+from reidjax.data.coco import read_poses
+from reidjax.data.coco_layout import coco_files
 from reidjax.data.layouts import read_dataset
 from reidjax.data.poses import labelled_people
 from reidjax.data.synthetic import JOINTS
 from reidjax.errors import UserError
 from reidjax.inference.export.onnx import onnxruntime
+from reidjax.methods.run import plan_job, typed_config
 
 
 @pytest.fixture
@@ -75,6 +77,7 @@ def test_people_are_cropped_with_their_joints(scene):
         ("annotations/person_keypoints_Validation.json", "images/Validation"),
         ("valid/_annotations.coco.json", "valid"),
         ("annotations/TEST.JSON", "images"),
+        ("annotations/person_keypoints_my_test.json", "images/my_test"),
     ],
 )
 def test_layouts_of_annotation_tools(file, images, poses, tmp_path):
@@ -129,7 +132,9 @@ def test_unlabelled_people_outside_joints_and_lacking_joints_are_left_out(edited
     assert len(labelled_people(read, JOINTS, (32, 16), "set")) == 21
     printed = command("evaluate", keypoint_run, file, "--report", file.with_suffix(".html"))
     assert "21 people and 13 joints" in printed.out and "neck" in file.with_suffix(".html").read_text()
-    assert "passed over 2 annotations" in printed.err and "passed over 1 joints outside" in printed.err
+    assert "1 annotations of crowds" in printed.err and "1 annotations with no box" in printed.err
+    assert "2 images with no annotated" in printed.err and "1 boxes are made from the joints" in printed.err
+    assert "passed over 1 joints outside" in printed.err
     assert json.loads(command("inspect", file.parent, "--json").out)["test"]["people"] == 22
 
 
@@ -204,6 +209,7 @@ def test_keypoints_replaces_only_its_own_results(poses, keypoint_run, tmp_path, 
             "keypoints", keypoint_run, images, "--out", out, "--overlays", tmp_path / "o", status=2
         ).err
     )
+    assert "people's boxes" in command("keypoints", keypoint_run, poses.target, "--out", out, status=2).err
     assert out.read_text() == before
     assert sorted(each.name for each in tmp_path.iterdir()) == ["found.json", "images", "test.json"]
 
@@ -287,3 +293,23 @@ def test_an_export_finds_the_same_joints(kind, keypoint_run, poses, tmp_path, co
         else:
             found = jax.export.deserialize(bytearray(out.read_bytes())).call(images[:count])
         np.testing.assert_allclose(found, expected[:count], atol=0.01)
+
+
+def test_a_target_with_joints_for_scoring_alone(poses, keypoint_run, tmp_path):
+    shutil.copytree(poses.target, tmp_path / "val", ignore=shutil.ignore_patterns("train*"))
+    (tmp_path / "val" / "test.json").rename(tmp_path / "val" / "joints.json")
+    config = typed_config(keypoint_config(keypoint_run))
+    with pytest.raises(UserError, match="train does not exist"):
+        plan_job(config, poses.source, tmp_path)
+    shutil.copytree(poses.target / "images", tmp_path / "train", ignore=shutil.ignore_patterns("test*"))
+    job = plan_job(config, poses.source, tmp_path)
+    assert len(job.data["target"]) == 64 and job.test and job.stages[1].name == "target"
+
+
+def test_a_box_around_the_joints_alone_gets_a_margin(edited):
+    def tighten(content):
+        places = np.reshape(content["annotations"][0]["keypoints"], (-1, 3))[:, :2]
+        content["annotations"][0]["bbox"] = [*places.min(0), *np.ptp(places, axis=0)]
+
+    without = read_poses(edited(lambda content: content["annotations"][0].pop("bbox")))
+    assert read_poses(edited(tighten)).crops[0].box == without.crops[0].box

@@ -81,7 +81,9 @@ def test_the_perturbation_moves_images_heatmaps_and_joints_alike():
     # A mirror shows the left hip's spot as a right hip.
     spots = np.where(np.asarray(motion.flipped)[:, None, None, None], moved[..., ::-1], moved)
     assert np.abs(peaks(spots, 1) - joints)[inside, :2].max() < 0.3
-    assert np.abs(peaks(heatmaps, 4) - joints)[inside, :2].max() < 1
+    # Heatmaps are resampled in cells of four pixels.
+    errors = np.abs(peaks(heatmaps, 4) - joints)[inside, :2]
+    assert errors.max() < 2 and np.median(errors) < 0.2
     for row in range(5):
         back = np.linalg.inv(motion.matrix[row])[::-1, ::-1]
         centre = np.array(SIZE) / 2 - 0.5
@@ -104,7 +106,9 @@ def test_colour_and_noise_move_nothing():
     assert np.ptp(tinted, axis=(1, 2)).max() == 0 and tinted[:, 0, 0].std(0).min() > 10
 
 
-@pytest.mark.parametrize("name", ["left_hip", "LeftHip", "LHip", "L hip", "hip-left", " LEFT_HIP ", "l_hip"])
+@pytest.mark.parametrize(
+    "name", ["left_hip", "LeftHip", "LHip", "L hip", "hip-left", " LEFT_HIP ", "l_hip", "LHIP", "lefthip"]
+)
 def test_a_joints_name_as_tools_write_it(name):
     assert plain_name(name) == "left_hip"
 

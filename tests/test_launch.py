@@ -113,7 +113,7 @@ def cloud(tmp_path):
 def awkward_words():
     rng = random.Random(0)
     drawn = ["".join(rng.choices(" \t\n'\"\\$`!*?~#&;|<>(){}[]%=aé", k=8)) for _ in range(40)]
-    return ["--workdir=gs://a b/it's", "$(touch expanded)", "", "*", "--", "--dry-run", *drawn]
+    return ["--workdir=gs://a b/it's", "$(touch expanded)", "", "*", "--", *drawn]
 
 
 @pytest.mark.parametrize("name", LAUNCHERS)
@@ -137,14 +137,20 @@ def test_a_dry_run_only_prints_commands_that_would_do_the_same(name, cloud):
 @pytest.mark.parametrize("name", LAUNCHERS)
 def test_a_wrong_call_gets_the_usage(name, cloud):
     own = LAUNCHERS[name]
-    for words in ([], own, [*own, "--"], [own[0], "--", "--workdir=w"]):
+    for words in (
+        [],
+        own,
+        [*own, "--"],
+        [own[0], "--", "--workdir=w"],
+        [*own, "--", "--workdir=gs://w", "--dry-run"],
+    ):
         assert f"launch/{name}.sh [--dry-run]" in cloud.launch(name, *words, status=2)[1]
     assert not cloud.calls()
 
 
 def test_a_preempted_slice_is_requested_again(cloud):
     cloud.script(states=",ACTIVE,SUSPENDING,SUSPENDING,SUSPENDED,,PROVISIONING,ACTIVE", statuses="255,0")
-    _, error = cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=w")
+    _, error = cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=gs://w")
     attempt = ["create", "scp", "ssh", "ssh"]
     assert cloud.gcloud_verbs() == [*attempt, "delete", *attempt]
     for call in cloud.calls("gcloud"):
@@ -161,7 +167,7 @@ def test_a_preempted_slice_is_requested_again(cloud):
 )
 def test_other_failures_are_not_retried_and_delete_nothing(state, status, verbs, cloud):
     cloud.script(states=state, statuses="2")
-    cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=w", status=status)
+    cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=gs://w", status=status)
     assert cloud.gcloud_verbs() == verbs
 
 
@@ -223,3 +229,8 @@ def test_shellcheck():
     scripts = sorted(CHECKOUT.glob("launch/*.sh"))
     checked = subprocess.run([program, *scripts], cwd=CHECKOUT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.parametrize("name", ["gke", "tpu_vm"])
+def test_a_cloud_run_needs_a_bucket(name, cloud):
+    assert "gs://" in cloud.launch(name, *LAUNCHERS[name], "--", "--workdir=runs/mall", status=2)[1]

@@ -229,3 +229,15 @@ def test_from_a_folder_per_person_to_scores_and_features(data, trained, tmp_path
     listed = train.take(np.array([3, 1]))
     command("embed", trained, write_manifest(tmp_path / "a.csv", listed), "--out", tmp_path / "a.npz")
     assert np.load(tmp_path / "a.npz")["paths"].tolist() == listed.paths
+
+
+def test_a_stray_manifest_or_name_takes_no_labels_away_unseen(tmp_path):
+    touch(tmp_path / "a", "door/1.jpg", "hall/2.jpg", "checked/3.jpg")
+    (tmp_path / "a/checked/manifest.csv").write_text("path\n3.jpg\n")
+    with pytest.raises(UserError, match="and other folders"):
+        read_dataset(tmp_path / "a", "cameras")
+    touch(tmp_path / "b", "0001_c1_1.jpg", "0001_c2_1.jpg", "preview.png")
+    with pytest.raises(UserError, match=r"preview\.png is not named"):
+        read_dataset(tmp_path / "b")
+    touch(tmp_path / "c", "20240301_c1_0.jpg", "20240302_c2_0.jpg")
+    assert read_dataset(tmp_path / "c").train.people is None

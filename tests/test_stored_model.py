@@ -27,3 +27,14 @@ def test_an_embedding_does_not_depend_on_its_batch(precision):
         assert np.array_equal(model.embed(batch)[place], features[own])
     # Another batch size may sum in another order.
     assert model.embed(images[0])[0] @ features[0] > 0.9999
+
+
+def test_a_keypoint_model_of_version_1_works_as_it_did():
+    model, expected = (
+        reidjax.load(VERSION1 / "keypoints", "float32"),
+        np.load(VERSION1 / "keypoints" / "expected.npz"),
+    )
+    np.testing.assert_allclose(model.locate(expected["images"]), expected["joints"], atol=1e-3)
+    np.testing.assert_allclose(
+        model.translate(expected["images"]).astype(int), expected["translated"], atol=1
+    )

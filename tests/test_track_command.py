@@ -218,3 +218,31 @@ def test_a_bad_row_is_named(line, tmp_path):
     (tmp_path / "det.txt").write_text(ROWS + line)
     with pytest.raises(reidjax.UserError, match="Line 3"):
         read_rows(tmp_path / "det.txt")
+
+
+def test_a_damaged_frame_costs_only_itself(track, tmp_path):
+    words = write_walk(tmp_path / "walk.mp4", np.arange(30) / 10)
+    with av.open(words[0]) as container:
+        start, size = [(packet.pos, packet.size) for packet in container.demux(video=0)][10]
+    content = bytearray(words[0].read_bytes())
+    content[start : start + size] = b"\xff" * size
+    words[0].write_bytes(content)
+    assert "passed over 1 damaged frames" in track(*words).err
+    rows = read_rows(tmp_path / "out/walk.txt")[0]
+    assert list(rows.frames) == list(range(1, 31)) and list(rows.frames[rows.scores == 0]) == [11]
+    [camera] = open_cameras([words[0]], [tmp_path / "out/walk.txt"], None, False)
+    assert len(camera.detections.frames) == 29
+
+
+def test_slow_footage_keeps_its_people(track, tmp_path):
+    words = write_walk(tmp_path / "walk.mp4", np.arange(6) / 2)
+    words[2].write_text("".join(f"{frame},-1,{2 * frame},10,30,60,0.8\n" for frame in range(1, 7)))
+    assert json.loads(track(*words, "--json").out)["cameras"]["walk"]["boxes"] == 6
+
+
+def test_an_unknown_class_is_a_pedestrian_and_a_damaged_first_row_no_heading(tmp_path):
+    (tmp_path / "gt.txt").write_text("1,1,10,20,30,60,1,-1,-1\n1,2,10,20,30,60,1,7,1\n")
+    assert list(read_rows(tmp_path / "gt.txt")[1]) == [1, 7]
+    (tmp_path / "det.txt").write_text(ROWS.replace("10.5", "1O.5"))
+    with pytest.raises(reidjax.UserError, match="Line 1"):
+        read_rows(tmp_path / "det.txt")

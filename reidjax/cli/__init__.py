@@ -39,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if overrides and not hasattr(arguments, "overrides"):
         parser.error("only train and demo take --config.NAME=VALUE")
     arguments.overrides = overrides
-    _keep_compiled_programs()
+    # An export's program holds the weights, which should not be left lying in a cache.
+    if arguments.run is not export.run and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        _keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -61,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _keep_compiled_programs() -> None:
     """Turns on JAX's compilation cache. JAX reads these when it is imported."""
     folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "reidjax")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 

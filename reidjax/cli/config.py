@@ -22,15 +22,11 @@ def read_config(choice: str, overrides: Mapping[str, str]) -> tuple[str, dict[st
     if size not in MODELS:
         raise UserError(f"There is no size '{size}'. The sizes are {', '.join(MODELS)}.")
     if name in names:
-        namespace = vars(importlib.import_module(f"reidjax.configs.{name}"))
+        values = importlib.import_module(f"reidjax.configs.{name}").get_config(size).to_dict()
     elif name.endswith(".py") and Path(name).is_file():
-        namespace = runpy.run_path(name)
+        values = _from_file(name, size)
     else:
         raise UserError(f"The config '{name}' is neither a .py file nor one of {', '.join(names)}.")
-    if "get_config" not in namespace:
-        raise UserError(f"{name} has no function get_config(size).")
-    get_config = namespace["get_config"]
-    values = ConfigDict(get_config(size) if get_config.__code__.co_argcount else get_config()).to_dict()
     for path, text in overrides.items():
         *groups, key = path.split(".")
         group = values
@@ -40,3 +36,12 @@ def read_config(choice: str, overrides: Mapping[str, str]) -> tuple[str, dict[st
                 raise UserError(f"There is no setting '{path}': '{each}' is not a group of settings.")
         group[key] = None if text.lower() == "none" else text
     return f"{name}:{size}", values
+
+
+def _from_file(name: str, size: str) -> dict[str, Any]:
+    try:
+        if get_config := runpy.run_path(name).get("get_config"):
+            return ConfigDict(get_config(size) if get_config.__code__.co_argcount else get_config()).to_dict()
+    except Exception as error:
+        raise UserError(f"{name} failed with {type(error).__name__}: {error}") from None
+    raise UserError(f"{name} has no function get_config(size).")

@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax import progress
     from reidjax.data.synthetic import write_dataset
 
-    workdir = Path(arguments.workdir)
+    workdir = Path(arguments.workdir).expanduser()
     source, target = workdir / "data" / "source", workdir / "data" / "target"
     for folder in (source, target):
         if not folder.exists():

@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _keypoints(arguments: argparse.Namespace) -> tuple[str, dict[str, Any], Any]:
     from reidjax import progress
-    from reidjax.data.coco import coco_files, read_poses
+    from reidjax.data.coco import read_poses
+    from reidjax.data.coco_layout import coco_files
     from reidjax.inference.keypoint_evaluation import KeypointEvaluation
     from reidjax.inference.keypoint_model import load
 

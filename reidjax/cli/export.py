@@ -19,10 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     out, kind = epath.Path(arguments.out).expanduser(), arguments.format
     # Only an earlier export is ever replaced, which keeps every file of a model or a run safe.
-    if kind == "timm":
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise UserError(f"{out} is in use. Give --out a new or empty folder.")
-    elif out.exists() and (out.is_dir() or out.suffix.lower() != f".{kind}"):
+    if kind != "timm" and out.exists() and (out.is_dir() or out.suffix.lower() != f".{kind}"):
         raise UserError(f"{out} is in use. Give --out a new file, or one that ends in .{kind} to replace.")
     writer = importlib.import_module(f"reidjax.inference.export.{kind}")
     nearness = writer.write(load(arguments.model, "float32"), out)

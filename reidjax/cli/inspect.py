@@ -17,9 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax.data.coco import coco_files, read_poses
+    from reidjax.data.coco import read_poses
+    from reidjax.data.coco_layout import coco_files
 
-    if found := coco_files(arguments.data):
+    if found := not arguments.folders and coco_files(arguments.data):
         _show_poses({split: read_poses(file) for split, file in found.items()}, arguments.json)
     else:
         _show_dataset(arguments)

@@ -24,17 +24,25 @@ def run(arguments: argparse.Namespace) -> None:
 
     from reidjax import files, progress
     from reidjax.data.coco import read_poses
+    from reidjax.data.coco_layout import coco_files
     from reidjax.inference.keypoint_model import load
     from reidjax.inference.keypoint_results import check_replaceable, write_overlays, write_results
 
     if not arguments.out.lower().endswith(".json"):
         raise UserError(f"--out must end in .json, unlike {arguments.out}.")
-    check_replaceable(arguments.out)
+    out = Path(arguments.out).expanduser().resolve()
+    check_replaceable(out)
+    if arguments.overlays and out.is_relative_to(Path(arguments.overlays).expanduser().resolve()):
+        raise UserError("--out cannot lie within --overlays. Put it beside that folder.")
     if arguments.images.lower().endswith(".json"):
         poses = read_poses(Path(arguments.images).expanduser())
         for remark in poses.remarks:
             progress.say(remark)
         paths, identifiers = list[str](poses.crops), poses.identifiers
+    elif beside := coco_files(arguments.images):
+        raise UserError(
+            f"{arguments.images} has people's boxes. Name {' or '.join(map(str, beside.values()))}."
+        )
     else:
         paths = listed_images(arguments.images)
         identifiers = [

@@ -15,7 +15,9 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a folder, a CSV or TSV manifest, or a prepared set")
+    parser.add_argument(
+        "data", metavar="DATA", help="a folder, a CSV or TSV manifest, a prepared set, or COCO keypoint JSON"
+    )
     add_folders(parser, "--folders", "DATA")
 
 

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--gallery",
         metavar="IMAGES_OR_NPZ",
         required=True,
-        help="a folder of images, or the .npz file that `reidjax embed` wrote with this model",
+        help="a folder, a manifest, a prepared set, or the .npz that `reidjax embed` wrote with this model",
     )
     parser.add_argument(
         "--query",
@@ -50,15 +50,17 @@ def run(arguments: argparse.Namespace) -> None:
     queries = groups if arguments.fuse else [[path] for path in images]
 
     model = load(arguments.model, arguments.precision)
+    if arguments.gallery.lower().endswith(".npz"):
+        gallery = read_embeddings(
+            arguments.gallery, model_identity(arguments.model), model.embed([]).shape[1]
+        )
+    else:
+        paths = listed_images(arguments.gallery)
+        gallery = Embeddings(paths, model.embed(paths))
     features = model.embed(images)
     if arguments.fuse:
         frames = np.split(features, np.cumsum([len(group) for group in groups])[:-1])
         features = np.stack([fuse_frames(each) for each in frames])
-    if arguments.gallery.lower().endswith(".npz"):
-        gallery = read_embeddings(arguments.gallery, model_identity(arguments.model), features.shape[1])
-    else:
-        paths = listed_images(arguments.gallery)
-        gallery = Embeddings(paths, model.embed(paths))
 
     found = search(features, gallery.features, arguments.top, arguments.rerank)
     results = [

@@ -12,7 +12,8 @@ from reidjax.data.splitting import with_drawn_queries, with_drawn_split
 from reidjax.errors import UserError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
-MARKET_NAME = re.compile(r"(-?\d+)_c(\d+)", re.IGNORECASE)
+# A longer number is a date, not a person.
+MARKET_NAME = re.compile(r"(-?\d{1,6})_c(\d+)", re.IGNORECASE)
 CUHK03_NAME = re.compile(r"(\d)_(\d+)_(\d)_\d+\.")
 JUNK = -1
 VALIDATION_NAMES = ("val", "valid", "validation")
@@ -157,6 +158,11 @@ def _labelled(
 def _market_names(paths: list[str]) -> list[re.Match[str]]:
     """A match for every file name, or none at all."""
     matches = [match for path in paths if (match := MARKET_NAME.match(os.path.basename(path)))]
+    if len(paths) / 2 < len(matches) < len(paths):
+        odd = next(path for path in paths if not MARKET_NAME.match(os.path.basename(path)))
+        raise UserError(
+            f"{odd} is not named by person and camera, as most others are. Rename it or move it out."
+        )
     return matches if len(matches) == len(paths) else []
 
 

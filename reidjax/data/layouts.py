@@ -14,6 +14,7 @@ from reidjax.data.folders import hidden, images_below, named_split, read_folder
 from reidjax.data.manifests import MANIFEST_NAMES, MANIFEST_SUFFIXES, manifest_paths, read_manifest
 from reidjax.data.prepared import is_prepared, read_prepared
 from reidjax.data.records import Dataset, Split
+from reidjax.data.splitting import with_drawn_queries
 from reidjax.errors import UserError
 
 MARKET_FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
@@ -41,6 +42,10 @@ def read_dataset(data: str | os.PathLike[str], folders: str | None = None) -> Da
     if len(found) > 1:
         raise UserError(
             f"{root} holds several data sets. Name one: {', '.join(each.root for each in found)}."
+        )
+    if found and found[0].layout == "manifest" and len(inside) > 1:
+        raise UserError(
+            f"{root} holds {found[0].root} and other folders. Name that manifest, or move it out."
         )
     return found[0] if found else read_folder(root, folders)
 
@@ -89,7 +94,7 @@ def _manifest(root: Path) -> Dataset | None:
 def _market(root: Path) -> Dataset | None:
     """Market-1501, PersonX, and whatever else is packed like them."""
     children = {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
-    if not any(name.startswith("bounding_box_") for name in children):
+    if not {MARKET_FOLDERS["train"], MARKET_FOLDERS["gallery"]} & children.keys():
         return None
     passed_over: Counter[str] = Counter()
     splits = {
@@ -97,7 +102,7 @@ def _market(root: Path) -> Dataset | None:
         for split, name in MARKET_FOLDERS.items()
         if name in children
     }
-    return Dataset(str(root), "Market-1501", **splits, passed_over=+passed_over, notes=())
+    return with_drawn_queries(Dataset(str(root), "Market-1501", **splits, passed_over=+passed_over, notes=()))
 
 
 def _cuhk03(root: Path) -> Dataset | None:

@@ -82,7 +82,9 @@ class Perturber:
             (brightness, contrast, saturation), gains = 1 + limits.colour * draws[:3], draws[3:6]
             grey = sum(image[..., channel, None] * share for channel, share in enumerate(LUMA))
             image = GREY + contrast * (grey + saturation * (image - grey) - GREY)
-            noise = jax.random.uniform(noise_key, grey.shape, minval=-1) * math.sqrt(3) * limits.noise
+            noise = (
+                jax.random.uniform(noise_key, (*image.shape[:2], 1), minval=-1) * math.sqrt(3) * limits.noise
+            )
             return image * brightness * (1 + gains * limits.colour / 3) + noise * draws[6]
 
         return jax.vmap(one)(keys, images)
@@ -97,7 +99,7 @@ class Perturber:
         centres = (np.indices((columns, rows)).T.reshape(-1, 2) + 0.5) * cell - self._extent / 2
         (a, b), (c, d) = motion.matrix.transpose(1, 2, 0)
         inverse = (jnp.stack([d, -b, -c, a]) / (a * d - b * c)).T.reshape(-1, 2, 2)
-        origins = _mapped(inverse, centres.astype(np.float32) - motion.shift[:, None]) + self._extent / 2
+        origins = _mapped(inverse, jnp.asarray(centres) - motion.shift[:, None]) + self._extent / 2
         places = (origins / cell - 0.5).clip(0, np.array([columns, rows]) - 1)
         corner = jnp.minimum(places.astype(int), np.array([columns, rows]) - 2)
         x, y = jnp.split(places - corner, 2, -1)

@@ -79,7 +79,7 @@ def _file_name(split: str) -> str:
 
 def write_prepared(dataset: Dataset, out: files.PathLike) -> None:
     """Checks every image and stores its file's bytes unchanged, so that training sees the same pixels."""
-    target = epath.Path(out)
+    target = epath.Path(out).expanduser()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{out} exists already. Remove it, or choose another --out.")
     tfds = require("tensorflow_datasets")

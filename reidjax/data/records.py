@@ -40,8 +40,7 @@ class Split:
         """The rows of each of `names` in each camera, in their order."""
         cameras = numbered(self.cameras, len(self))
         keys = numbered(names, len(self)).astype(np.int64) * (cameras.max() + 1) + cameras
-        order = np.argsort(keys, kind="stable")
-        return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+        return members(keys)
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,12 @@ class Dataset:
 
 def passed_over_lines(passed_over: dict[str, int]) -> list[str]:
     return [f"passed over {count:,} file{'s' * (count > 1)}: {why}" for why, count in passed_over.items()]
+
+
+def members(labels: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, " m"]]:
+    """The rows of each label that occurs, in order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
 
 
 def numbered(names: np.ndarray | None, count: int) -> Int[np.ndarray, " count"]:

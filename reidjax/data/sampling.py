@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Int
 
+from reidjax.data.records import members
+
 Sampler = Callable[[int], Int[np.ndarray, " batch"]]
 Seed = tuple[int, ...]
 
@@ -27,14 +29,12 @@ def by_identity(
 
     Outliers (-1) are left out. Labels or images repeat where there are too few.
     """
-    order = np.argsort(labels, kind="stable")
-    order = order[labels[order] >= 0]
-    members = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-    next_people = shuffled(len(members), people, seed)
+    groups = [rows for rows in members(labels) if labels[rows[0]] >= 0]
+    next_people = shuffled(len(groups), people, seed)
 
     def sample(step: int) -> np.ndarray:
         rng = np.random.default_rng([*seed, 1, step])
-        chosen = [members[person] for person in next_people(step)]
+        chosen = [groups[person] for person in next_people(step)]
         sizes = np.array([len(rows) for rows in chosen])
         rows, owners = np.concatenate(chosen), np.repeat(np.arange(people), sizes)
         # An image's turn is its place in a shuffle of its person's images from its camera.

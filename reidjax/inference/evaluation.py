@@ -37,6 +37,10 @@ class Evaluation:
             missing = "query" if query.people is None else "gallery"
             raise UserError(f"{dataset.root} has no labelled {missing} images, so there is nothing to score.")
         labels: tuple[Any, ...] = query.people, gallery.people
+        if (query.cameras is None) != (gallery.cameras is None):
+            raise UserError(
+                f"{dataset.root} needs cameras for both the queries and the gallery, or for neither."
+            )
         if query.cameras is not None and gallery.cameras is not None:
             cameras = query.cameras, gallery.cameras
             # With one camera, ignoring the query's own would leave nothing.

@@ -1,7 +1,6 @@
 """What `reidjax keypoints` writes: COCO keypoint results, and pictures with skeletons."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -21,9 +20,9 @@ Found = Float[np.ndarray, "n joints 3"]
 _START = b'[\n{"image_id": '
 
 
-def check_replaceable(out: str) -> None:
+def check_replaceable(out: Path) -> None:
     """Only earlier results are replaced, which keeps annotations and a model's own files safe."""
-    if os.path.exists(out):
+    if out.exists():
         with open(out, "rb") as file:
             if file.read(len(_START)) != _START:
                 raise UserError(f"{out} holds something other than keypoint results. Choose another --out.")

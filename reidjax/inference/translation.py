@@ -16,7 +16,8 @@ from reidjax.threads import threaded
 
 def write_translated(folder: Path, model: KeypointModel, dataset: Dataset) -> int:
     """Images are numbered within their split, in the data set's order. Returns how many there are."""
-    paths, rows = [], []
+    paths: list[str] = []
+    rows: list[tuple[str, ...]] = []
     for name in SPLITS:
         split = getattr(dataset, name)
         (folder / name).mkdir()

@@ -9,13 +9,14 @@ from jaxtyping import Float, Int
 from reidjax.errors import UserError
 
 _SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
+_JOINED = re.compile(r"^(left|right|[lr](?=ank|ear|elb|eye|foot|hand|heel|hip|kne|sho|toe|wri))")
 _OTHER = {"left": "right", "right": "left"}
 
 
 def plain_name(name: str) -> str:
     """`left_hip` for `LeftHip`, `L hip`, `LHip`, `hip-left` and their like."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^[LR])(?=[A-Z][a-z])", " ", name.strip())
-    words = re.findall(r"[^\W_]+", spaced.lower())
+    words = re.findall(r"[^\W_]+", _JOINED.sub(r"\1 ", spaced.lower()))
     sides = [_SIDES[word] for word in words if word in _SIDES]
     return "_".join(sides + [word for word in words if word not in _SIDES])
 

@@ -82,7 +82,7 @@ class Cycle:
         keys: Mapping[str, Array],
     ) -> tuple[Metrics, State]:
         """Eq. 3 as one sum, in which each player's loss reaches that player alone."""
-        settings, losses = self._settings, {}
+        settings, losses = self._settings, dict[str, Array]()
         changes: State = {"vectors": {}, "pools": {}}
         for name in DOMAINS:
             judge, changes["vectors"][name] = spectrally_normalised(

@@ -1,11 +1,13 @@
 """Reads a run's data, and gives it to the method's stages with the model that they start from."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from reidjax import parallel, progress
-from reidjax.data.coco import Poses, coco_files, read_poses
+from reidjax.data.coco import Poses, read_poses
+from reidjax.data.coco_layout import coco_files
 from reidjax.data.domains import Target, load_source, load_target, thinning_remarks
 from reidjax.data.layouts import read_dataset
 from reidjax.data.poses import People, labelled_people, unlabelled_people
@@ -37,6 +39,8 @@ class Job(NamedTuple):
 
 def reid_job(method: ModuleType, config: Any, source: Named, target: Named) -> Job:
     source_set, target_set = _read_dataset("source", source), _read_dataset("target", target)
+    if target_set and "target" in method.NEEDS and target_set.train.counts()["cameras"] < 2:
+        _say("target", ["no cameras are known, so adaptation gains far less. See --target-folders"])
     model = starting_model(config)
     encoder, size = model.encoder, model.size
     labelled = load_source(source_set, size) if source_set else None
@@ -74,7 +78,12 @@ def keypoint_job(method: ModuleType, config: Any, source: Named, target: Named) 
                 _say(role, [f"has no joints called {lacking}"])
         elif "train" in splits:
             data[role] = unlabelled_people(splits["train"], model.size, role)
-        elif role == "target" and not splits and (crops := _read_dataset(role, target)):
+        elif role == "target" and target.path:
+            # Beside a labelled test file, only the folder `train` is sure to hold none of its images.
+            crops = _read_dataset(
+                role, target._replace(path=Path(target.path, "train")) if splits else target
+            )
+            assert crops is not None
             loaded = load_target(crops, model.size)
             data[role] = People(loaded.pixels, None, loaded.fingerprint)
     if config.perturb.flip and mirror_order(model.joints) is None:
@@ -98,6 +107,8 @@ def _read_dataset(role: str, named: Named) -> Dataset | None:
 
 
 def _read_poses(role: str, named: Named) -> dict[str, Poses]:
+    if named.path and "://" not in str(named.path) and not Path(named.path).expanduser().exists():
+        raise UserError(f"{named.path} does not exist.")
     splits = {split: read_poses(file) for split, file in coco_files(named.path).items()} if named.path else {}
     for split, poses in splits.items():
         _say(f"{role} {split}", poses.remarks)

@@ -11,7 +11,7 @@ from reidjax.files import PathLike
 from reidjax.methods.jobs import Job, Named, keypoint_job, reid_job
 from reidjax.report.run import run_report
 from reidjax.settings import build
-from reidjax.training.config import RunSettings, Schedule
+from reidjax.training.config import RunSettings
 from reidjax.training.interrupts import stop_requests
 from reidjax.training.keypoint_config import KeypointSettings
 from reidjax.training.loop import Loop
@@ -62,9 +62,6 @@ def train(
     """
     config = typed_config(values)
     method = method_module(config.method)
-    for name, group in config:
-        if isinstance(group, Schedule) and group.rounds and (source or name != "source"):
-            parallel.check_batch(group.batch, [f"{name}.{setting}" for setting in group.BATCH])
     for flag, given in (("source", source), ("target", target)):
         if given == "":
             raise UserError(f"--{flag} is empty. Name a data set, or leave the option out.")
@@ -73,6 +70,9 @@ def train(
     folder = Workdir(workdir, config)
     job = plan_job(config, source, target, source_folders, target_folders)
     stages = [stage for stage in job.stages if stage.rounds]
+    for stage in stages:
+        schedule = getattr(config, stage.name)
+        parallel.check_batch(schedule.batch, [f"{stage.name}.{setting}" for setting in schedule.BATCH])
     if parallel.is_primary():
         sizes = [f"{len(data):,} {name} images" for name, data in job.data.items() if data]
         progress.say(f"{', '.join(sizes)}; {job.network}")

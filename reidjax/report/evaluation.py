@@ -56,7 +56,7 @@ def write_scores(
     **values: Any,
 ) -> None:
     """Writes the page of named models' scores, with what there is to show of the last one."""
-    last = next(reversed(list(scores.values())), {})
+    last: Any = next(reversed(list(scores.values())), {})
     write_page(
         path,
         "scores.html",

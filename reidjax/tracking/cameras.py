@@ -81,5 +81,8 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 def _detections(path: Path) -> Rows:
     rows, _ = read_rows(path)
-    # MOTChallenge writes -1 for what is not known.
+    if rows.scores.max(initial=0) > 1:
+        progress.say(f"{path} has scores above 1, which all count as certain. Scale them to run from 0 to 1")
+    # MOTChallenge writes -1 for what is not known, and `track` writes 0 for a box that fills a gap.
+    rows = rows.take(rows.scores != 0) if rows.scores.any() else rows
     return rows._replace(scores=np.where((rows.scores == -1).all(), 1.0, np.nan_to_num(rows.scores)))

@@ -9,8 +9,9 @@ LEAST_SCORE = 0.3
 
 
 class Detector:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, min_score: float) -> None:
         """`name` is a model on the Hugging Face Hub, or a folder that holds one."""
+        self._least = min(LEAST_SCORE, min_score)
         self._torch, transformers = require("torch"), require("transformers")
         transformers.logging.set_verbosity_error()
         try:
@@ -33,7 +34,7 @@ class Detector:
         inputs = self._processor(images=picture.copy(), return_tensors="pt").to(self._model.device)
         with self._torch.inference_mode():
             [found] = self._processor.post_process_object_detection(
-                self._model(**inputs), threshold=LEAST_SCORE, target_sizes=[picture.shape[:2]]
+                self._model(**inputs), threshold=self._least, target_sizes=[picture.shape[:2]]
             )
         people = [label in self._people for label in found["labels"].tolist()]
         return Detections(*(found[name].cpu().double().numpy()[people] for name in ("boxes", "scores")))

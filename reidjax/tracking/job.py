@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reidjax import progress
+from reidjax.data.records import members
 from reidjax.errors import UserError
 from reidjax.extras import require
 from reidjax.inference.model import Model
@@ -15,7 +16,7 @@ from reidjax.tracking import pictures
 from reidjax.tracking.association import MIN_SCORE
 from reidjax.tracking.cameras import Camera
 from reidjax.tracking.following import Detect, follow
-from reidjax.tracking.joining import filled, members
+from reidjax.tracking.joining import filled
 from reidjax.tracking.linking import link_tracklets
 from reidjax.tracking.mot import Rows, write_rows
 from reidjax.tracking.scoring import score

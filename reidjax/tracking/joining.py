@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.ndimage import gaussian_filter1d
 from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 
+from reidjax.data.records import members
 from reidjax.tracking import motion
 from reidjax.tracking.association import Association
 from reidjax.tracking.mot import Rows
@@ -17,12 +18,6 @@ GATE = 11.0
 BLIND_GAP_SECONDS, GAP_SECONDS = 1.0, 5.0
 HISTORY = 20
 SMOOTHING_SECONDS = 0.3
-
-
-def members(labels: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, " m"]]:
-    """The rows of each label that occurs, in order."""
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
 
 
 def join(
@@ -81,12 +76,14 @@ def _chained(
 
 
 def filled(rows: Rows, frame_rate: float) -> Rows:
-    """Every identity in every frame from its first to its last, on a smoothed path."""
+    """Every identity in every frame from its first to its last, on a smoothed path. Boxes in gaps score 0."""
     parts = [rows.take(slice(0))]
     for group in members(rows.identities):
         known = rows.take(group)
         frames = np.arange(known.frames[0], known.frames[-1] + 1)
-        *corners, scores = (np.interp(frames, known.frames, each) for each in (*known.boxes.T, known.scores))
+        corners = [np.interp(frames, known.frames, each) for each in known.boxes.T]
+        scores = np.zeros(len(frames))
+        scores[known.frames - frames[0]] = known.scores
         # Mirroring through the end points keeps the speed there.
         margin = min(len(frames) - 1, round(4 * SMOOTHING_SECONDS * frame_rate))
         padded = np.pad(np.column_stack(corners), ((margin, margin), (0, 0)), "reflect", reflect_type="odd")

@@ -46,8 +46,9 @@ def read_rows(path: Path) -> tuple[Rows, Int[np.ndarray, " n"]]:
                 row = []
             if len(row) >= 6 and row[0].is_integer() and 1 <= row[0] <= MOST_FRAMES:
                 # MOT15 has ten columns, and a position where later years have the class.
-                values.extend([*row[:6], row[6] if len(row) > 6 else 1, row[7] if len(row) == 9 else 1])
-            elif values or len(row) >= 6 or heading == 5:
+                kind = row[7] if len(row) == 9 and row[7] > 0 else 1
+                values.extend([*row[:6], row[6] if len(row) > 6 else 1, kind])
+            elif values or len(row) >= 6 or (len(cells) >= 6 and cells[0].isdigit()) or heading == 5:
                 raise UserError(
                     f"Line {number} of {path} is {line.strip()[:60]!r}. A row holds the numbers {COLUMNS}, "
                     f"with frames counted from 1 to at most {MOST_FRAMES:,}."

@@ -39,7 +39,7 @@ class Crops:
 
     def add(self, camera: Camera, length: int, tracklets: Rows) -> None:
         """Tracklets are numbered through all cameras. Links between them are guesses, and are left out."""
-        # A spreadsheet would run a name that begins like a formula.
+        # The name starts the path too, and a spreadsheet would run one that begins like a formula.
         name = re.sub(r"^(?=\W)", "_", camera.name)
         (self._folder / name).mkdir()
         latest: dict[int, float] = {}

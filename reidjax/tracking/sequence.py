@@ -9,11 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from reidjax import progress
 from reidjax.data.folders import images_below
-from reidjax.data.images import FORMATS
+from reidjax.data.images import in_colour, upright
 from reidjax.errors import UserError
 from reidjax.threads import threaded
 from reidjax.tracking.boxes import Picture
@@ -63,7 +62,6 @@ def _in_order(paths: list[str]) -> list[str]:
 
 def _read(path: str) -> Picture:
     try:
-        with Image.open(path, formats=FORMATS) as image:
-            return np.asarray(image.convert("RGB"))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise BrokenOff(f"cannot read {path}: {error}") from None
+        return np.asarray(in_colour(upright(path)))
+    except UserError as error:
+        raise BrokenOff(str(error)) from None

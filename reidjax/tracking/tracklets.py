@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from reidjax.data.records import members
 from reidjax.retrieval.clustering import label_sums
 from reidjax.retrieval.inputs import unit
 from reidjax.tracking import joining
@@ -16,6 +17,8 @@ from reidjax.tracking.mot import Rows
 
 # A tracklet that is briefer, or has less evidence, is taken for the detector's mistake.
 LEAST_SECONDS, LEAST_EVIDENCE = 0.4, 10.0
+# Footage with fewer frames a second has fewer boxes to show for a person, and needs less evidence.
+FULL_RATE = 5.0
 
 
 class Tracklets(NamedTuple):
@@ -56,11 +59,12 @@ class Recorder:
             return self.online()
         tracks, _, times, sums = self._columns()
         chains = joining.join(tracks, times, sums, self._association)
+        rate = np.ptp(tracks.frames) / max(np.ptp(times), 1e-9)
+        needed = LEAST_EVIDENCE * min(1, rate / FULL_RATE)
         lasting = np.array(
             [
-                np.ptp(times[group]) >= LEAST_SECONDS
-                and evidence(tracks.scores[group]).sum() >= LEAST_EVIDENCE
-                for group in joining.members(chains[tracks.identities])
+                np.ptp(times[group]) >= LEAST_SECONDS and evidence(tracks.scores[group]).sum() >= needed
+                for group in members(chains[tracks.identities])
             ]
         )
         return _gathered(tracks, np.where(lasting, lasting.cumsum() - 1, -1)[chains], sums)

@@ -1,5 +1,6 @@
 """Video files in and out, through PyAV."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reidjax import files
+from reidjax import files, progress
 from reidjax.errors import UserError
 from reidjax.extras import require
 from reidjax.tracking.frames import BrokenOff, Frame
@@ -35,7 +36,7 @@ class Video:
         number, time, first, step = 0, 0.0, None, 1 / self.frame_rate
         with self._open() as container:
             try:
-                for number, frame in enumerate(container.decode(video=0), 1):
+                for number, frame in self._decoded(container):
                     if first is None and frame.time is not None:
                         first = frame.time
                     stamp = None if frame.time is None else frame.time - first
@@ -51,6 +52,19 @@ class Video:
         # Most containers just end when they are cut short.
         if time + shown + 2 * step < self._seconds - (first or 0):
             raise BrokenOff(f"the file should last {self._seconds:.1f} s")
+
+    def _decoded(self, container: Any) -> Iterator[tuple[int, Any]]:
+        """A damaged frame keeps its number, so that later detections stay on their own frames."""
+        numbers, damaged = itertools.count(1), 0
+        for packet in container.demux(video=0):
+            try:
+                frames = packet.decode()
+            except self._av.InvalidDataError:
+                frames, damaged = [], damaged + 1
+                next(numbers)
+            yield from ((next(numbers), frame) for frame in frames)
+        if damaged:
+            progress.say(f"{self._path}: passed over {damaged:,} damaged frames")
 
     def _open(self) -> Any:
         # PyAV 18, the last for Python 3.11, would refuse a file whose tags are not UTF-8.

@@ -60,7 +60,7 @@ class Collapse(UserError):
 
 class Stage(Protocol):
     name: str
-    """For the progress bar and TensorBoard."""
+    """That of its schedule in the config. The progress bar and TensorBoard show it."""
     outcome: str
     """What the table of scores calls the model after this stage."""
     rounds: int

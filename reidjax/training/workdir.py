@@ -24,7 +24,7 @@ LEASE_SECONDS = 15.0
 class Workdir:
     def __init__(self, path: files.PathLike, settings: RunSettings) -> None:
         """Refuses a folder that holds another run, or another program's files under our names."""
-        self.path = epath.Path(path)
+        self.path = epath.Path(path).expanduser()
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
         self._config, self._data = self.path / "config.json", self.path / "data.json"

@@ -1,8 +1,6 @@
 """The backbone in timm's layout, and beside it each branch's linear layer with its neck folded in."""
 
 import json
-import tempfile
-from contextlib import ExitStack
 from typing import Any
 
 import jax
@@ -25,7 +23,6 @@ BRANCHES = "branches.safetensors"
 def write(model: AnyModel, out: epath.Path) -> str:
     if not isinstance(model, Model):
         raise UserError("timm has no network like a keypoint model's. Use --format onnx or stablehlo.")
-    # The config comes last, since timm loads nothing without it.
     contents = {
         "model.safetensors": _saved(
             _backbone(model.variables["params"]["vit"], model.encoder.architecture.backbone)
@@ -33,11 +30,10 @@ def write(model: AnyModel, out: epath.Path) -> str:
         BRANCHES: _saved(_branches(model)),
         "config.json": (json.dumps(_config(model.encoder), indent=2) + "\n").encode(),
     }
-    with tempfile.TemporaryDirectory() as trial:
-        _write_all(contents, epath.Path(trial))
-        nearness = check(model, _read_back(trial, model.encoder))
-    _write_all(contents, out)
-    return nearness
+    with files.new_folder(out) as folder:
+        for name, content in contents.items():
+            files.write_bytes(folder / name, content)
+        return check(model, _read_back(str(folder), model.encoder))
 
 
 def _saved(tensors: Tensors) -> bytes:
@@ -139,14 +135,3 @@ def _read_back(folder: str, encoder: Encoder) -> Exported:
         return unit_length(jax.lax.collapse(unit_length(features + branches["bias"]) * gains, 1))
 
     return lambda images: np.asarray(embed(variables, images))
-
-
-def _write_all(contents: dict[str, bytes], folder: epath.Path) -> None:
-    with ExitStack() as undo:
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            undo.callback(folder.rmdir)
-        for name, content in contents.items():
-            undo.callback((folder / name).unlink, missing_ok=True)
-            files.write_bytes(folder / name, content)
-        undo.pop_all()
