@@ -106,6 +106,7 @@ def main() -> None:
         for row in rows:
             # One row at a time, since more would not fit on the device.
             rates |= side_by_side([job(each, *row) for each in CONTENDERS[row[0] == "train from files" :]])
+            print(f"measured: {row[0]}", file=sys.stderr)
         rates["reidjax", "train from files", 64] = rates["reidjax", "train", 64]
         features = {each: np.split(np.load(scratch / f"{each}.npy"), [len(query)]) for each in CONTENDERS}
     print(f"{size} on {name}, {dtype} products at {peak / 1e12:.2f} TFLOP/s, images a second\n")

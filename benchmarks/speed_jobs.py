@@ -1,6 +1,6 @@
 """What both sides of `speed.py` are asked to do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,3 +21,7 @@ class Job(NamedTuple):
     """Training images, or for `folder` the queries and then the gallery."""
     scratch: Path
     """Holds the model's export for timm, and gets each contender's features."""
+
+    def passes(self) -> Iterator[list[str]]:
+        """A few of the paths, which make batches of every shape that all of them do, and then all."""
+        return iter([self.paths[: 4 * self.batch + len(self.paths) % self.batch], self.paths])

@@ -33,11 +33,12 @@ def hardware() -> tuple[str, str, str, float]:
 
 
 def folder(job: Job) -> Work:
-    model = reidjax.load(job.model)
+    model, passes = reidjax.load(job.model), job.passes()
 
     def embed() -> int:
-        np.save(job.scratch / f"{job.contender}.npy", model.embed(job.paths))
-        return len(job.paths)
+        paths = next(passes)
+        np.save(job.scratch / f"{job.contender}.npy", model.embed(paths))
+        return len(paths)
 
     return embed
 

@@ -27,14 +27,10 @@ class Files(torch.utils.data.Dataset):
 
 
 def loader(job: Job, paths: list[str], transform) -> torch.utils.data.DataLoader:
-    """On a CPU, one worker leaves the model the most of the cores."""
+    """On a CPU it is fastest with no workers, which would take cores from the model."""
+    workers = {"num_workers": min(8, os.cpu_count()), "pin_memory": True, "multiprocessing_context": "fork"}
     return torch.utils.data.DataLoader(
-        Files(paths, transform),
-        job.batch,
-        num_workers=1 if DEVICE == "cpu" else min(8, os.cpu_count()),
-        pin_memory=DEVICE == "cuda",
-        persistent_workers=True,
-        multiprocessing_context="fork",
+        Files(paths, transform), job.batch, **(workers if DEVICE == "cuda" else {})
     )
 
 
@@ -47,19 +43,19 @@ def folder(job: Job) -> Work:
     names = {}
     with torch.device(DEVICE):
         exec(example("timm.create_model").replace(OUTPUTS["timm"], str(job.scratch / "timm")), names)
-    batches = loader(job, job.paths, names["transform"])
+    transform, passes = names["transform"], job.passes()
     names["transform"], names["vit"] = lambda image: image, names["vit"].to(DEVICE)
     names["layers"] = {name: layer.to(DEVICE) for name, layer in names["layers"].items()}
     if job.contender == "torch.compile":
         names["vit"].blocks = torch.compile(names["vit"].blocks, dynamic=False)
 
     def embed() -> int:
-        parts = []
-        for images in batches:
+        parts, paths = [], next(passes)
+        for images in loader(job, paths, transform):
             with mixed_precision(job), torch.device(DEVICE):
                 parts.append(names["embed"](images.to(DEVICE, non_blocking=True)))
         np.save(job.scratch / f"{job.contender}.npy", torch.cat(parts).float().cpu().numpy())
-        return len(job.paths)
+        return len(paths)
 
     return embed
 

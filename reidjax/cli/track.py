@@ -59,9 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     job = Job(cameras, Path(arguments.out).expanduser(), link, **options)
     model = load(arguments.model, arguments.precision)
-    summary = job.run(
-        model, Detector(arguments.detector, job.min_score) if arguments.detector else None
-    )
+    summary = job.run(model, Detector(arguments.detector, job.min_score) if arguments.detector else None)
     print(json.dumps(summary, indent=2) if arguments.json else _described(summary, job.out))
 
 
