@@ -48,7 +48,7 @@ def test_adapt_needs_neither_source_nor_cameras(data, trained, tmp_path, command
     for index, path in enumerate((data.target / "bounding_box_train").iterdir()):
         shutil.copy(path, tmp_path / "crops" / f"crop {index}.jpg")
     printed = command(*arguments("adapt", tmp_path / "run", trained, type(data)(None, tmp_path / "crops")))
-    assert "no query and gallery" in printed.out
+    assert "no labelled test set" in printed.out and "no cameras are known" in printed.err
     assert set(metrics(tmp_path / "run")["rounds"][1]) >= {"clusters", "outliers", "agreement"}
 
 
@@ -151,7 +151,8 @@ def test_bad_data_is_found_before_the_first_step(data, tmp_path, command):
         path.rename(path.with_name("9" + path.name))
     assert "No query" in failure("adapt", target=broken)
     shutil.copytree(data.target / "query", tmp_path / "plain")
-    min((tmp_path / "plain").iterdir()).rename(tmp_path / "plain" / "someone.jpg")
+    for path in list((tmp_path / "plain").iterdir()):
+        path.rename(path.with_name(f"someone {path.name}"))
     assert "no person labels" in failure("adapt", source=tmp_path / "plain")
     assert not (tmp_path / "run").exists()
 
