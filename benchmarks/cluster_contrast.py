@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 
 import reidjax
 from reidjax.data.images import read_all
-from reidjax.data.layouts import read_dataset
+from reidjax.data.readers.layouts import read_dataset
 
 WEIGHTS, SIZE = "vit_tiny_patch16_224.augreg_in21k_ft_in1k", (128, 64)
 PEOPLE, IMAGES, ROUND_STEPS = 16, 4, 200

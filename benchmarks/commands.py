@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import reidjax
-from reidjax.data.layouts import MARKET_FOLDERS, read_dataset
+from reidjax.data.readers.layouts import MARKET_FOLDERS, read_dataset
 from reidjax.data.synthetic import write_dataset, write_keypoint_set
 
 

@@ -26,7 +26,7 @@ from PIL import Image
 
 import reidjax
 from reidjax.data.images import Stream
-from reidjax.data.layouts import read_dataset
+from reidjax.data.readers.layouts import read_dataset
 
 MANUAL = Path(__file__).resolve().parents[1] / "docs" / "export.md"
 OUTPUTS = {"onnx": "mall.onnx", "stablehlo": "mall.stablehlo", "timm": "mall-timm"}
@@ -87,7 +87,7 @@ def agreement(arguments: argparse.Namespace) -> None:
     rng = np.random.default_rng(0)
     for precision in ("float32", "auto"):
         model = reidjax.load(arguments.model, precision)
-        together, name = model.embed(pixels), f"embed in {model.encoder.arithmetic.dtype}"
+        together, name = model.embed(pixels), f"embed in {model.encoder.policy.dtype}"
         order = rng.permutation(2 * len(pixels))
         mixed = np.concatenate([pixels, rng.integers(256, size=pixels.shape, dtype=np.uint8)])[order]
         compare(f"{name}, shuffled among noise", model.embed(mixed)[order.argsort()[: len(pixels)]], together)

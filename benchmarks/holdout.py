@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reidjax.data.layouts import MARKET_FOLDERS, read_dataset
+from reidjax.data.readers.layouts import MARKET_FOLDERS, read_dataset
 
 
 def main() -> None:

@@ -17,9 +17,9 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
-from reidjax.data.coco import read_poses
-from reidjax.data.coco_writer import write_coco
 from reidjax.data.synthetic import CAMERAS, JOINTS, write_keypoint_set
+from reidjax.data.synthetic.coco import write_coco
+from reidjax.keypoints.coco import read_poses
 from reidjax.keypoints.scores import keypoint_scores
 
 # OpenPose's second to fourteenth joints are its neck and these. Its neck lies lower than Leeds Sports Pose's.

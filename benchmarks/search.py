@@ -19,8 +19,8 @@ import faiss
 import numpy as np
 
 from reidjax import files
-from reidjax.inference.embeddings import Embeddings, read_embeddings, write_embeddings
-from reidjax.inference.search import GALLERY_BLOCK, search
+from reidjax.retrieval.embeddings import Embeddings, read_embeddings, write_embeddings
+from reidjax.retrieval.search import GALLERY_BLOCK, search
 from reidjax.threads import slices, threaded
 
 TOP, IDENTITY = 10, {"weights_sha256": "none: these features are random"}

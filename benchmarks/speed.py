@@ -32,8 +32,10 @@ import numpy as np
 from speed_jobs import SIZES, Job
 
 import reidjax
-from reidjax.data.layouts import read_dataset
-from reidjax.inference.folder import read_card
+from reidjax.data.readers.layouts import read_dataset
+from reidjax.files import read_json
+from reidjax.model_folder import CARD, find_model
+from reidjax.reid.model import ReidCard
 
 CONTENDERS = ("reidjax", "eager", "torch.compile")
 CONTEXT = multiprocessing.get_context("spawn")
@@ -70,7 +72,7 @@ def operations(job: Job) -> float:
     """In the products for one image: a block has 12 width² weights, and attention two products of its own."""
     (width, size), depth, patch = SIZES[job.size], 12, 16
     if job.task == "folder":
-        card = read_card(job.model)[0]
+        card = ReidCard(**read_json(find_model(job.model) / CARD))
         shape, size = card.architecture.backbone, (card.preprocessing.height, card.preprocessing.width)
         width, depth, patch = shape.width, shape.depth, shape.patch
     tokens = 1 + size[0] * size[1] // patch**2

@@ -13,15 +13,17 @@ from reidjax import parallel
 from reidjax.data.domains import Source
 from reidjax.data.images import Stream
 from reidjax.data.pipeline import batches
-from reidjax.methods.run import typed_config
-from reidjax.methods.supervised import SourceStage
-from reidjax.training.start import starting_model
-from reidjax.training.steps import compile_steps, steps_per_call, with_counters
+from reidjax.nn.precision import device_policy
+from reidjax.reid.config import ReidSettings
+from reidjax.reid.methods.supervised import SourceStage
+from reidjax.reid.start import starting_model
+from reidjax.settings import build
+from reidjax.training.steps import compile_steps, steps_per_call
 
 
 def hardware() -> tuple[str, str, str, float]:
-    """The platform, its name, the products' type, and the operations a second of one large product."""
-    dtype, side = parallel.product_dtype("auto"), 2048 if parallel.platform() == "cpu" else 8192
+    """The platform, its name, the dtype of matmuls, and the operations a second of one large product."""
+    dtype, side = device_policy("auto").dtype, 2048 if parallel.platform() == "cpu" else 8192
     result = jnp.float32 if parallel.platform() == "cpu" else dtype
     square = jax.random.normal(jax.random.key(0), (side, side), dtype)
     product, seconds = jax.jit(lambda x: jnp.dot(x, x, preferred_element_type=result)), []
@@ -50,7 +52,7 @@ def work(job: Job) -> Work:
     shape = {"patch": 16, "width": width, "depth": 12, "heads": width // 64, "hidden": 4 * width}
     model_settings = {"weights": None, "scratch": shape, "height": size[0], "width": size[1]}
     schedule = {"rounds": 1, "steps": 10_000, "rate": 1e-4, "people": job.batch // 4}
-    config = typed_config({"method": "supervised", "model": model_settings, "source": schedule})
+    config = build(ReidSettings, {"method": "supervised", "model": model_settings, "source": schedule})
     model = starting_model(config)
     pixels = Stream(job.paths, size)[np.arange(IMAGES) % len(job.paths)]
     if job.task == "embed":
@@ -58,10 +60,10 @@ def work(job: Job) -> Work:
 
     source = Source(pixels, np.zeros(IMAGES, np.int32), "", np.arange(IMAGES, dtype=np.int32) % PEOPLE)
     stage = SourceStage(config, config.source, model.encoder, source)
-    state = parallel.replicate(stage.begin_round(0, with_counters(stage.first_state(model)), {}).state)
+    state, constants = parallel.replicate(stage.begin_round(0, stage.first_state(model)).state[:2])
     streams, steps = stage.streams({}, (0,)), compile_steps(stage, 0)
     stride = steps_per_call(stage.steps, streams, size)
-    feed, wishes = (
+    feed, flags = (
         batches(streams, range(0, stage.steps, stride)),
         np.zeros((jax.local_device_count(), 2), np.float32),
     )
@@ -70,7 +72,7 @@ def work(job: Job) -> Work:
     def train() -> int:
         nonlocal state
         for batch in itertools.islice(feed, calls):
-            state, (metrics, _) = steps(state, batch, wishes)
+            state, (metrics, _) = steps(state, constants, batch, flags)
         assert np.isfinite(metrics["loss"]).all()
         return calls * stride * job.batch
 

@@ -16,8 +16,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from reidjax.data.layouts import read_dataset
 from reidjax.data.prepared import write_prepared
+from reidjax.data.readers.layouts import read_dataset
 
 SIZE, PEOPLE, IMAGES, STEPS_PER_CALL = (128, 64), 16, 4, 10
 
@@ -51,8 +51,8 @@ def prepare(data: str, copies: int, folder: Path) -> None:
 
 def feed(title: str, data: str | Path, steps: int) -> None:
     from reidjax.data.domains import load_source
-    from reidjax.data.pipeline import BatchStream, batches
-    from reidjax.data.sampling import by_identity
+    from reidjax.data.pipeline import batches
+    from reidjax.data.sampling import BatchStream, by_identity
 
     start = time.perf_counter()
     source = load_source(read_dataset(data), SIZE)

@@ -21,15 +21,15 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 
 import reidjax
 from reidjax.cli.tables import table
-from reidjax.data.layouts import read_dataset
+from reidjax.data.readers.layouts import read_dataset
 from reidjax.data.records import members
 from reidjax.data.synthetic.scene import write_scene
 from reidjax.tracking.boxes import cut_out
 from reidjax.tracking.cameras import open_cameras
-from reidjax.tracking.job import Job
-from reidjax.tracking.mot import Rows, read_rows, write_rows
+from reidjax.tracking.footage.mot import MotRows, read_rows, write_rows
+from reidjax.tracking.footage.video import recording
+from reidjax.tracking.job import TrackingJob
 from reidjax.tracking.scoring import score
-from reidjax.tracking.video import recording
 
 # Defaults were chosen on the other five sequences, on PETS up to this frame, and on scenes 1 to 3.
 HELD_OUT = ("ADL-Rundle-8", "ETH-Pedcross2", "KITTI-13", "TUD-Campus", "Venice-2")
@@ -58,7 +58,7 @@ def one_at_a_time(camera, update, pictures):
     seconds = time.perf_counter() - start
     frames = np.repeat(1 + np.arange(len(found)), [len(each) for each in found])
     identities = np.concatenate([each.tracker_id for each in found if len(each)])
-    tracks = Rows(frames, identities, np.concatenate([each.xyxy for each in found]), np.ones(len(frames)))
+    tracks = MotRows(frames, identities, np.concatenate([each.xyxy for each in found]), np.ones(len(frames)))
     return tracks.take(identities >= 0), seconds
 
 
@@ -82,7 +82,7 @@ def contenders(cameras, model, scratch):
     for name, online in (("track --online", True), ("track", False)):
         unscored = [replace(camera, truth=None) for camera in cameras]
         start = time.perf_counter()
-        Job(unscored, scratch, link=False, online=online).run(model)
+        TrackingJob(unscored, scratch, link=False, online=online).run(model)
         seconds = time.perf_counter() - start
         yield name, [read_rows(scratch / f"{camera.name}.txt")[0] for camera in cameras], seconds
 
@@ -139,7 +139,7 @@ def scene(arguments, scratch):
     """A synthetic scene of 30 people in three cameras, scored with one number per person."""
     cameras, rows = opened(write_scene(scratch / "scene", people=30)), []
     for name, path in (("source only", source_only(arguments.demo)), ("adapted", arguments.demo)):
-        linked = Job(cameras, scratch, link=True).run(reidjax.load(path))["linked"]
+        linked = TrackingJob(cameras, scratch, link=True).run(reidjax.load(path))["linked"]
         rows.append([name, *(f"{linked[key]:.1f}" for key in SCORES), str(linked["people"])])
     print(table(["", *map(str.upper, SCORES), "people"], rows))
 
@@ -174,7 +174,7 @@ def loop(arguments, scratch):
         model = reidjax.load(path)
         features = model.embed(crops)
         found = reidjax.evaluate_retrieval(features, features, people, people, names, names)
-        linked = Job(cameras, scratch, link=True).run(model)["linked"]
+        linked = TrackingJob(cameras, scratch, link=True).run(model)["linked"]
         rows.append([name, f"{found.map:.1f}", f"{found.rank1:.1f}", f"{linked['idf1']:.1f}"])
     print(table(["", "mAP", "rank-1", "IDF1"], rows))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from reidjax.errors import UserError
 
 if TYPE_CHECKING:
-    from reidjax.inference.loading import load
+    from reidjax.api import load
     from reidjax.retrieval.clustering import pseudo_labels
     from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.scores import evaluate_retrieval
@@ -29,7 +29,7 @@ _HOMES = {
     "evaluate_retrieval": "reidjax.retrieval.scores",
     "fuse_frames": "reidjax.retrieval.fusion",
     "link_tracklets": "reidjax.tracking.linking",
-    "load": "reidjax.inference.loading",
+    "load": "reidjax.api",
     "pseudo_labels": "reidjax.retrieval.clustering",
 }
 

@@ -6,16 +6,16 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import safetensors.numpy
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from tqdm import tqdm
 
+from reidjax import progress
 from reidjax.errors import UserError
 
 AXIS = "devices"
@@ -23,7 +23,7 @@ AXIS = "devices"
 Tree = Any
 
 
-class Rows(Protocol):
+class Sliceable(Protocol):
     """An array, or something that makes a slice of one on demand."""
 
     def __len__(self) -> int: ...
@@ -41,20 +41,8 @@ def describe() -> str:
     return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
 
 
-def product_dtype(precision: str) -> str:
-    """The type that matrix products run in. `auto` is bfloat16 where the device has instructions for it."""
-    if precision != "auto":
-        return precision
-    if platform() == "cpu":
-        cpu = Path("/proc/cpuinfo")
-        native = cpu.exists() and "avx512_bf16" in cpu.read_text()
-    else:
-        native = platform() == "tpu" or float(jax.local_devices()[0].compute_capability) >= 8
-    return "bfloat16" if native else "float32"
-
-
 def check_batch(size: int, settings: list[str]) -> None:
-    """Refuses a global batch, the product of these settings, that cannot be dealt out evenly."""
+    """Refuses a global batch, the product of these settings, that cannot be sharded evenly."""
     devices = jax.device_count()
     if size % devices:
         raise UserError(
@@ -63,7 +51,7 @@ def check_batch(size: int, settings: list[str]) -> None:
         )
 
 
-def deal(batches: np.ndarray) -> np.ndarray:
+def shard(batches: np.ndarray) -> np.ndarray:
     """(steps, global batch, ...) -> (this host's devices, steps, one device's share, ...)."""
     shares = batches.reshape(
         len(batches), jax.process_count(), jax.local_device_count(), -1, *batches.shape[2:]
@@ -125,8 +113,8 @@ def _pmap_blocks(function: Callable[..., Tree], static: tuple[Any, ...]) -> Call
     return jax.pmap(over_blocks, devices=jax.local_devices())
 
 
-class Held:
-    """A tree that `map_rows` copies to the devices once, however often it is given."""
+class Replicated:
+    """A tree on each of this host's devices, for `map_rows`."""
 
     def __init__(self, tree: Tree) -> None:
         self.replicas = replicate(tree)
@@ -134,8 +122,8 @@ class Held:
 
 def map_rows(
     function: Callable[..., Tree],
-    shared: Tree,
-    rows: Rows,
+    shared: Replicated,
+    rows: Sliceable,
     *static: Any,
     block: int,
     blocks_per_call: int = 1,
@@ -150,10 +138,7 @@ def map_rows(
     block = min(block, 1 << (per_device - 1).bit_length())
     blocks_per_call = min(blocks_per_call, -(-per_device // block))
     span = devices * blocks_per_call * block
-    mapped, shared = (
-        _pmap_blocks(function, static),
-        (shared if isinstance(shared, Held) else Held(shared)).replicas,
-    )
+    mapped = _pmap_blocks(function, static)
 
     def fetch(count: int, result: Tree) -> Tree:
         return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(span, *leaf.shape[3:])[:count], result)
@@ -165,7 +150,9 @@ def map_rows(
         count = len(run)
         if count < span:
             run = np.concatenate([run, np.zeros((span - count, *run.shape[1:]), run.dtype)])
-        flying.append((count, mapped(shared, run.reshape(devices, blocks_per_call, block, *run.shape[1:]))))
+        flying.append(
+            (count, mapped(shared.replicas, run.reshape(devices, blocks_per_call, block, *run.shape[1:])))
+        )
         if len(flying) > 1:
             yield fetch(*flying.popleft())
     yield fetch(*flying.popleft())
@@ -210,7 +197,7 @@ def join_hosts() -> None:
     # On CPUs the first exchange gives up after 30 s, so it comes before hosts drift apart reading data.
     from_all("")
     if not is_primary():
-        tqdm.__init__ = functools.partialmethod(tqdm.__init__, disable=True)
+        progress.silence()
 
 
 def _keep_collectives_on_loopback() -> None:
@@ -251,9 +238,20 @@ def across_hosts(function: Callable[[slice], np.ndarray], count: int) -> np.ndar
     return whole
 
 
-def from_primary(tree: Tree) -> Tree:
-    """The primary host's values. The others pass arrays of the same shapes and types."""
-    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+def on_primary(function: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Runs `function` on the primary host alone, and gives every host its result."""
+    if jax.process_count() == 1:
+        return function()
+    content = b""
+    if is_primary():
+        content = safetensors.numpy.save(
+            {name: np.array(each, order="C") for name, each in function().items()}
+        )
+    # All hosts must pass arrays of one shape, and each new shape compiles, so it is a power of two.
+    length = int(multihost_utils.broadcast_one_to_all(np.int32(len(content))))
+    padded = np.frombuffer(content.ljust(1 << length.bit_length()), np.uint8)
+    received = np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8)
+    return safetensors.numpy.load(received[:length].tobytes())
 
 
 def from_all(text: str) -> list[str]:

@@ -4,6 +4,14 @@ import sys
 
 from tqdm import tqdm
 
+_silent = False
+
+
+def silence() -> None:
+    """For all hosts of a run but the primary."""
+    global _silent
+    _silent = True
+
 
 def bar(title: str, total: int, done: int = 0, unit: str = "image") -> tqdm:
     """A bar with the time left. Short jobs show none, and a log file gets a line every half minute."""
@@ -18,10 +26,12 @@ def bar(title: str, total: int, done: int = 0, unit: str = "image") -> tqdm:
         maxinterval=60,
         smoothing=0,
         leave=False,
+        disable=_silent,
         dynamic_ncols=True,
     )
 
 
 def say(line: str) -> None:
     """Writes a line without tearing a bar."""
-    tqdm.write(line, file=sys.stderr)
+    if not _silent:
+        tqdm.write(line, file=sys.stderr)

@@ -1,6 +1,14 @@
 import os
 from collections import namedtuple
+from importlib.metadata import version
 
+# The tests' time goes into compiling, not running. These reach the processes that tests start too.
+os.environ.update(HF_HUB_OFFLINE="1", JAX_PLATFORMS="cpu", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+if version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+
+import filelock
+import jax
 import pytest
 from runs import arguments
 
@@ -11,50 +19,72 @@ Data = namedtuple("Data", "source target")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def environment(tmp_path_factory):
-    """No network; and the processes that tests start share what they compile."""
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    import jax
-
-    cache = str(tmp_path_factory.mktemp("compiled"))
-    for name, value in {
-        "jax_compilation_cache_dir": cache,
-        "jax_persistent_cache_min_compile_time_secs": 0.1,
-    }.items():
+def shared(tmp_path_factory):
+    """`shared(name, make)` is a folder that `make` fills once. Workers share it, and their compilations."""
+    base = tmp_path_factory.getbasetemp()
+    root = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    cache = {
+        "jax_compilation_cache_dir": str(root / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0.02,
+    }
+    for name, value in cache.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
 
+    def folder(name, make):
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                make(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_loaded_programs():
+    """Each of a program's kernels is a memory map, and Linux allows a process 65,530."""
+    yield
+    if os.path.exists(maps := "/proc/self/maps"):
+        with open(maps) as lines:
+            if sum(1 for _ in lines) > 20_000:
+                jax.clear_caches()
+
 
 @pytest.fixture(scope="session")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data")
-    write_dataset(folder / "source", "source", train_people=24, test_people=6, images_per_camera=2)
-    write_dataset(folder / "target", "target", train_people=16, test_people=8, images_per_camera=3)
+def data(shared):
+    def write(folder):
+        write_dataset(folder / "source", "source", train_people=24, test_people=6, images_per_camera=2)
+        write_dataset(folder / "target", "target", train_people=16, test_people=8, images_per_camera=3)
+
+    folder = shared("data", write)
     return Data(folder / "source", folder / "target")
 
 
 @pytest.fixture(scope="session")
-def trained(data, tmp_path_factory):
+def trained(data, shared):
     """The work folder of a model that has learnt enough for its clusters to mean something."""
-    workdir = tmp_path_factory.mktemp("trained")
-    settings = {"model.weights": "none", "source.rounds": 1, "source.steps": 200, "source.passes": "none"}
-    assert main(arguments("supervised", workdir, None, data._replace(target=None), settings)) == 0
-    return workdir
+
+    def train(workdir):
+        settings = {"source.rounds": 1, "source.steps": 200, "source.passes": "none"}
+        assert main(arguments("supervised", workdir, "none", data._replace(target=None), settings)) == 0
+
+    return shared("trained", train)
 
 
 @pytest.fixture(scope="session")
-def poses(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("poses")
-    for domain in Data._fields:
-        write_keypoint_set(folder / domain, domain, train=64, test=24)
+def poses(shared):
+    def write(folder):
+        for domain in Data._fields:
+            write_keypoint_set(folder / domain, domain, train=64, test=24)
+
+    folder = shared("poses", write)
     return Data(folder / "source", folder / "target")
 
 
 @pytest.fixture(scope="session")
-def keypoint_run(poses, tmp_path_factory):
-    """The work folder of a keypoint model with a translator."""
-    workdir = tmp_path_factory.mktemp("keypoints") / "run"
+def keypoint_run(poses, shared):
+    """The work folder of a keypoint model with a generator."""
     longer = {
         "source.rounds": 1,
         "source.steps": 400,
@@ -63,8 +93,11 @@ def keypoint_run(poses, tmp_path_factory):
         "target.steps": 100,
         "target.rate": 2e-3,
     }
-    assert main(arguments("regcyclegan", workdir, "none", poses, longer)) == 0
-    return workdir
+
+    def train(workdir):
+        assert main(arguments("regcyclegan", workdir, "none", poses, longer)) == 0
+
+    return shared("keypoints", train)
 
 
 @pytest.fixture

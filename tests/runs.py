@@ -3,13 +3,18 @@
 import functools
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import numpy as np
 from safetensors.numpy import load_file
 
+from reidjax.api import find_method
 from reidjax.cli.config import read_config
+from reidjax.data.argument import DataArgument
+from reidjax.settings import build
+from reidjax.training.loop import Loop
 
 SMALL = {
     "precision": "float32",
@@ -66,6 +71,22 @@ def config(method, start, settings=None):
     return read_config(f"{method}:tiny", texts)[1]
 
 
+def typed_config(values):
+    return build(find_method(values["method"])[1].Config, values)
+
+
+def experiment(config, source, target):
+    task, method = find_method(config.method)
+    return task.experiment(method, config, DataArgument(source), DataArgument(target))
+
+
+def last_stage(config, source, target):
+    """A run's last stage, and its state at the start of its first round."""
+    stages, model, *_ = experiment(config, source, target)
+    *_, stage = (stage for stage in stages if stage.rounds)
+    return stage, stage.begin_round(0, stage.first_state(model)).state
+
+
 def arguments(method, workdir, start, data, settings=None):
     """The words of a run that begins at the model `start`."""
     settings = all_settings(method, start, settings)
@@ -94,6 +115,22 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, printed[1]
     return printed
+
+
+def signal_at(step, monkeypatch, number=signal.SIGTERM):
+    """Sends this process a signal as the loop comes to the call that starts at `step`."""
+    stop_flags = Loop._stop_flags
+
+    def signalled(loop):
+        if loop._at.total_steps == step:
+            os.kill(os.getpid(), number)
+        return stop_flags(loop)
+
+    monkeypatch.setattr(Loop, "_stop_flags", signalled)
+
+
+def saved(workdir):
+    return sorted(path.parent for path in workdir.glob("checkpoints/*/position.json"))
 
 
 def metrics(workdir):

@@ -5,10 +5,9 @@ import optax
 import pytest
 from runs import arguments, metrics
 
-from reidjax.losses.domains import domain_loss
-from reidjax.methods.adversarial import Alignment, alignment_losses
-from reidjax.models.heads import Discriminator
-from reidjax.models.reversal import reversal_ramp, reverse_gradient
+from reidjax.nn.reversal import reversal_ramp, reverse_gradient
+from reidjax.reid.losses.alignment import domain_loss
+from reidjax.reid.methods.adversarial import Alignment, Discriminator, alignment_losses
 
 
 @pytest.mark.parametrize("transform", [lambda f: jax.jit(jax.vmap(f)), jax.pmap])

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from reidjax.data.augment import Augmentation, augment, rotated_squares
-from reidjax.data.pipeline import BatchStream, batches
-from reidjax.data.sampling import by_identity, shuffled
+from reidjax.data.pipeline import batches
+from reidjax.data.sampling import BatchStream, by_identity, shuffled
+from reidjax.reid.augmentation import Augmentation, augment, rotated_squares
 
 NONE = {"flip": 0, "shift": 0, "erase": 0, "grayscale": 0, "zoom": 0}
 IMAGE = np.random.default_rng(0).integers(1, 256, size=(20, 10, 3), dtype=np.uint8)

@@ -4,8 +4,7 @@ import pytest
 
 from reidjax import UserError, pseudo_labels
 from reidjax.retrieval import jaccard
-from reidjax.retrieval.clustering import without_camera_means
-from reidjax.retrieval.neighbours import nearest, nearest_within
+from reidjax.retrieval.neighbours import nearest, nearest_by_camera, nearest_within
 from reidjax.retrieval.ssg import ssg_labels
 
 
@@ -20,6 +19,19 @@ def test_nearest_equals_a_full_sort(queries, keys, k):
     np.testing.assert_allclose(found.similarities, best, atol=1e-6)
     np.testing.assert_allclose(found.farthest, similarities.min(1), atol=1e-6)
     assert all(len(set(row)) == len(row) for row in found.indices)
+
+
+@pytest.mark.parametrize("sizes", [[1, 1], [300, 2, 1], [5] * 60, [401, 333, 70]])
+def test_lists_by_camera_equal_a_full_sort(sizes):
+    rng = np.random.default_rng(len(sizes))
+    cameras = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    features = dense.unit(rng.normal(size=(len(cameras), 8))).astype(np.float32)
+    order = np.argsort(-features.astype(float) @ features.T)
+    for found, same, k in zip(
+        nearest_by_camera(features, cameras, 6, 21), (True, False), (6, 21), strict=True
+    ):
+        for camera, listed, row in zip(cameras, found.indices, order, strict=True):
+            assert listed[listed >= 0].tolist() == row[(cameras[row] == camera) == same][:k].tolist()
 
 
 def test_each_row_heads_its_own_list_among_ties():
@@ -55,7 +67,9 @@ def test_small_blocks_find_every_close_pair_once(monkeypatch):
 @pytest.mark.parametrize(("seed", "images"), [(0, 9), (1, 260), (2, 260)])
 def test_camera_aware_labels_equal_the_dense_form(seed, images):
     features, _, cameras = dense.people_features(seed, 15, images)
-    expected = dense.dbscan(dense.camera_jaccard(without_camera_means(features, cameras), cameras), 0.45)
+    overall = np.tile(features.mean(0), (20, 1))
+    means = np.stack([np.vstack([features[cameras == camera], overall]).mean(0) for camera in range(3)])
+    expected = dense.dbscan(dense.camera_jaccard(dense.unit(features - means[cameras]), cameras), 0.45)
     assert (
         pseudo_labels(features, [f"door {camera}" for camera in cameras], eps=0.45).tolist()
         == expected.tolist()

@@ -3,10 +3,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from runs import typed_config
 
 from reidjax.cli.config import read_config
-from reidjax.methods.run import typed_config
-from reidjax.training.start import starting_model
+from reidjax.reid.start import starting_model
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "base"])
@@ -21,34 +21,6 @@ def test_every_named_config_is_valid(name, size):
 def test_the_keypoint_config_is_valid(size):
     config = typed_config(read_config(f"regcyclegan:{size}", {"seed": "3", "model.widths": "(8, 16)"})[1])
     assert (config.seed, config.model.widths, config.labels) == (3, (8, 16), "source")
-
-
-def test_vitreid_base_is_the_papers_setting():
-    config = typed_config(read_config("vitreid:base", {})[1])
-    assert (config.model.weights, config.model.height, config.model.width) == (
-        "google/vit-base-patch16-384",
-        384,
-        128,
-    )
-    assert config.model.branches == ("body", "head")
-    for stage in (config.source, config.target):
-        assert (stage.optimiser, stage.rate, stage.decay, stage.rounds, stage.passes) == (
-            "sgd",
-            3e-4,
-            5e-4,
-            120,
-            1,
-        )
-
-
-def test_table_4_is_a_matter_of_overrides():
-    overrides = {"model.branches": "body,upper,lower", "loss.centre": "0", "augment.grayscale": "0"}
-    config = typed_config(read_config("vitreid:base", overrides)[1])
-    assert (config.model.branches, config.loss.centre, config.augment.grayscale) == (
-        ("body", "upper", "lower"),
-        0,
-        0,
-    )
 
 
 def test_help_does_not_import_jax():

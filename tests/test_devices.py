@@ -41,7 +41,7 @@ def test_one_and_four_devices_agree(data, trained, poses, keypoint_run, tmp_path
         np.testing.assert_allclose(replicas[0], one[name][0], atol=tolerance, rtol=0, err_msg=name)
     for method in BY_METHOD:
         first, last = (
-            one[f"{method} {step} ['state']['params']['encoder']['vit']['summary']"] for step in (0, 2)
+            one[f"{method} {step} ['state'].params['encoder']['vit']['summary']"] for step in (0, 2)
         )
         assert np.abs(first - last).max() > 1e-5
     assert one["regcyclegan 2 ['metrics']['gradient_norm']"] > 0

@@ -13,13 +13,15 @@ from safetensors.numpy import load_file
 
 import reidjax
 from reidjax import files
-from reidjax.inference.export import timm, translator
-from reidjax.inference.export.check import check
-from reidjax.inference.export.onnx import onnxruntime
-from reidjax.inference.model import Model
-from reidjax.models.encoder import Architecture, Encoder, Preprocessing
-from reidjax.models.pretrained import load_pretrained
-from reidjax.models.vit import Backbone
+from reidjax.backbones.pretrained import load_pretrained
+from reidjax.backbones.vit import ViTConfig
+from reidjax.export import onnx_converter
+from reidjax.export.check import check
+from reidjax.export.onnx import onnxruntime
+from reidjax.reid import timm_export
+from reidjax.reid.encoder import Architecture, Encoder, Preprocessing
+from reidjax.reid.export import graph
+from reidjax.reid.model import ReidModel
 
 TESTS = Path(__file__).parent
 VERSION1 = TESTS / "fixtures" / "version1"
@@ -34,7 +36,7 @@ def random_model(shape, size, **architecture):
     rng = np.random.default_rng(0)
     variables = jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
     variables["batch_stats"]["neck_norm"]["var"] **= 2
-    return Model(encoder, variables)
+    return ReidModel(encoder, variables)
 
 
 def contents(folder):
@@ -56,7 +58,7 @@ def example(word, **names):
     ],
 )
 def test_exports_agree_with_the_model_at_any_batch_size(size, layer_scale, architecture, tmp_path, command):
-    shape = Backbone(patch=4, width=12, depth=1, heads=3, hidden=14, layer_scale=layer_scale)
+    shape = ViTConfig(patch=4, width=12, depth=1, heads=3, hidden=14, layer_scale=layer_scale)
     model = random_model(shape, size, **architecture)
     model.save(tmp_path / "model")
     for kind in FORMATS:
@@ -87,7 +89,7 @@ def test_the_manuals_examples_run_on_a_checkpoints_exports(trained, data, tmp_pa
 def test_timms_own_weights_come_back_as_timm_wrote_them(tmp_path, command):
     folder = TESTS / "fixtures" / "pretrained" / "timm_dinov2"
     pretrained = load_pretrained(str(folder))
-    model = random_model(pretrained.shape, (16, 16), pooling="class")
+    model = random_model(pretrained.backbone, (16, 16), pooling="class")
     model.variables["params"]["vit"] = pretrained.params
     model.save(tmp_path / "model")
     (out := tmp_path / "empty").mkdir()
@@ -115,16 +117,16 @@ def test_timms_own_weights_come_back_as_timm_wrote_them(tmp_path, command):
 )
 def test_the_check_finds_faults(fault):
     model = reidjax.load(VERSION1, "float32")
-    assert check(model, model.embed) == "a cosine of 1.000000"
+    assert check(graph(model), model.embed) == "a cosine of 1.000000"
     with pytest.raises(reidjax.UserError, match="differs from the model"):
-        check(model, lambda images: fault(model.embed(images)))
+        check(graph(model), lambda images: fault(model.embed(images)))
 
 
 @pytest.mark.parametrize("kind", ["onnx", "timm"])
 def test_a_wrong_export_is_not_written(kind, tmp_path, command, monkeypatch):
-    monkeypatch.setitem(translator.ELEMENTWISE, "sub", "Add")
+    monkeypatch.setitem(onnx_converter.ELEMENTWISE, "sub", "Add")
     monkeypatch.setattr(
-        timm, "_branches", lambda _: {"weight": np.ones((4, 16, 16)), "bias": np.ones((4, 16))}
+        timm_export, "_branches", lambda _: {"weight": np.ones((4, 16, 16)), "bias": np.ones((4, 16))}
     )
     (tmp_path / "out.onnx").write_bytes(b"an earlier export")
     before = contents(tmp_path)
@@ -166,13 +168,13 @@ def test_nothing_of_the_input_is_overwritten(kind, out, tmp_path, command):
 
 
 def test_a_missing_extra_is_named(tmp_path, command, monkeypatch):
-    monkeypatch.delitem(sys.modules, "reidjax.inference.export.onnx")
+    monkeypatch.delitem(sys.modules, "reidjax.export.onnx")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     printed = command("export", VERSION1, "--format=onnx", "--out", tmp_path / "out.onnx", status=2)
     assert 'pip install ".[onnx]"' in printed.err
 
 
 def test_a_model_too_large_for_onnx_is_refused(tmp_path, command, monkeypatch):
-    monkeypatch.setattr("reidjax.inference.export.onnx.MOST_WEIGHTS", 1000)
+    monkeypatch.setattr("reidjax.export.onnx.MOST_WEIGHTS", 1000)
     printed = command("export", VERSION1, "--format=onnx", "--out", tmp_path / "out.onnx", status=2)
     assert "holds 1,000" in printed.err

@@ -22,7 +22,6 @@ from reidjax.cli import main
 # A prime count of steps makes each one a call: it is logged, and the run can stop after it.
 STEADY = {"target.optimiser": "sgd", "target.steps": 23, "target.passes": "none"}
 SHORT = {"target.optimiser": "sgd", "target.rounds": 1}
-QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 SETTINGS = {
     "adapt": STEADY,
     "vitreid": SHORT,
@@ -41,12 +40,14 @@ def words(data, trained, poses, keypoint_run):
 
 
 @pytest.fixture(scope="module")
-def alone(words, tmp_path_factory):
+def alone(words, shared):
     """Holds each method's work folder, from one process with one device."""
-    folder = tmp_path_factory.mktemp("alone")
-    for method in SETTINGS:
-        assert main(words(method, folder / method)) == 0
-    return folder
+
+    def train(folder):
+        for method in SETTINGS:
+            assert main(words(method, folder / method)) == 0
+
+    return shared("alone", train)
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def hosts():
             commands = json.dumps([([*first, "--distributed"], status), *rest])
             place = {"JAX_NUM_PROCESSES": str(len(scripts)), "JAX_PROCESS_ID": str(index)}
             script = Path(__file__).with_name("several_commands.py")
-            started.append(spawn([script, commands], 2, JAX_COORDINATOR_ADDRESS=address, **place, **QUICK))
+            started.append(spawn([script, commands], 2, JAX_COORDINATOR_ADDRESS=address, **place))
         return started[-len(scripts) :]
 
     yield start
@@ -97,7 +98,7 @@ def listening(process):
 
 
 def test_four_devices_agree_with_one_and_open_no_port(words, alone, tmp_path):
-    process = spawn(["-m", "reidjax", *words("adapt", tmp_path)], devices=4, **QUICK)
+    process = spawn(["-m", "reidjax", *words("adapt", tmp_path)], devices=4)
     wait_for(tmp_path, "events*", process)
     assert listening(process) == []
     finish(process)
@@ -194,7 +195,7 @@ def test_the_hosts_shares_make_up_each_batch_and_each_data_set(count, devices, m
             yield function(*inputs)
 
     batches = np.arange(3 * count * devices * 5).reshape(3, -1)
-    shares = np.concatenate(list(on_each_host(parallel.deal, batches)))
+    shares = np.concatenate(list(on_each_host(parallel.shard, batches)))
     np.testing.assert_array_equal(np.hstack(shares), batches)
     for size in range(count, 40):
         rows, parts = np.arange(size) + 1, []

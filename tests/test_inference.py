@@ -7,7 +7,7 @@ from PIL import Image
 from runs import metrics
 
 import reidjax
-from reidjax.data.layouts import read_dataset
+from reidjax.data.readers.layouts import read_dataset
 
 
 @pytest.fixture(scope="module")

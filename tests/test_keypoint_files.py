@@ -8,18 +8,17 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from runs import arguments, keypoint_arguments, keypoint_config, metrics
+from runs import arguments, experiment, keypoint_arguments, keypoint_config, metrics, typed_config
 
 import reidjax
-from reidjax.data import coco
-from reidjax.data.coco import read_poses
-from reidjax.data.coco_layout import coco_files
-from reidjax.data.layouts import read_dataset
-from reidjax.data.poses import labelled_people
+from reidjax.data.readers.layouts import read_dataset
 from reidjax.data.synthetic import JOINTS
 from reidjax.errors import UserError
-from reidjax.inference.export.onnx import onnxruntime
-from reidjax.methods.run import plan_job, typed_config
+from reidjax.export.onnx import onnxruntime
+from reidjax.keypoints import coco
+from reidjax.keypoints.coco import read_poses
+from reidjax.keypoints.coco_layout import coco_files
+from reidjax.keypoints.domains import labelled_crops
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def scene(poses, tmp_path):
     """Two of the test people at twice their size in one picture, and the same two as crops."""
     plain, picture, people = read_poses(poses.target / "test.json"), Image.new("RGB", (400, 300)), []
     for row, corner in enumerate([(10, 20), (250, 30)]):
-        picture.paste(Image.open(plain.crops[row]).resize((128, 256), Image.Resampling.BICUBIC), corner)
+        picture.paste(Image.open(plain.crops[row].path).resize((128, 256), Image.Resampling.BICUBIC), corner)
         joints = plain.labels[row] * (2, 2, 2) + (*corner, 0)
         people.append(
             {
@@ -63,7 +62,7 @@ def scene(poses, tmp_path):
 
 def test_people_are_cropped_with_their_joints(scene):
     cropped, plain = (
-        labelled_people(each, JOINTS, (64, 32), "set") for each in (read_poses(scene[0]), scene[1])
+        labelled_crops(each, JOINTS, (64, 32), "set") for each in (read_poses(scene[0]), scene[1])
     )
     np.testing.assert_allclose(cropped.labels, plain.labels[:2], atol=1e-3)
     np.testing.assert_allclose(plain.labels[..., :2], scene[1].labels[..., :2] / 2, atol=1e-4)
@@ -86,7 +85,7 @@ def test_layouts_of_annotation_tools(file, images, poses, tmp_path):
     shutil.copy(poses.target / "test.json", tmp_path / file)
     (tmp_path / file).with_name("notes.json").write_text("{}")
     assert coco_files(tmp_path) == {"test": tmp_path / file}
-    assert read_poses(tmp_path / file).crops[0] == str(tmp_path / images / "test_000000.jpg")
+    assert read_poses(tmp_path / file).crops[0].path == str(tmp_path / images / "test_000000.jpg")
     shutil.copy(tmp_path / file, (tmp_path / file).with_stem("2_" + (tmp_path / file).stem))
     with pytest.raises(UserError, match="could both be"):
         coco_files(tmp_path)
@@ -112,7 +111,7 @@ def test_names_order_and_encoding_change_no_score(encoding, edited, keypoint_run
     assert scores == metrics(keypoint_run)["scores"]["adapted"]
 
 
-def test_unlabelled_people_outside_joints_and_lacking_joints_are_left_out(edited, keypoint_run, command):
+def test_unlabelled_crops_outside_joints_and_lacking_joints_are_left_out(edited, keypoint_run, command):
     def spoil(content):
         people = content["annotations"]
         people[0]["keypoints"] = [0] * 42
@@ -129,12 +128,12 @@ def test_unlabelled_people_outside_joints_and_lacking_joints_are_left_out(edited
         and list(read.labels[1, :2, 2]) == [0, 1]
         and read.labels[2, :, 2].all()
     )
-    assert len(labelled_people(read, JOINTS, (32, 16), "set")) == 21
+    assert len(labelled_crops(read, JOINTS, (32, 16), "set")) == 21
     printed = command("evaluate", keypoint_run, file, "--report", file.with_suffix(".html"))
     assert "21 people and 13 joints" in printed.out and "neck" in file.with_suffix(".html").read_text()
     assert "1 annotations of crowds" in printed.err and "1 annotations with no box" in printed.err
     assert "2 images with no annotated" in printed.err and "1 boxes are made from the joints" in printed.err
-    assert "passed over 1 joints outside" in printed.err
+    assert "skipped 1 joints outside" in printed.err
     assert json.loads(command("inspect", file.parent, "--json").out)["test"]["people"] == 22
 
 
@@ -172,7 +171,7 @@ def test_keypoints_are_in_the_original_pixels(scene, keypoint_run, tmp_path, com
     small = model.locate([str(crop) for crop in plain.crops[:2]])
     assert small.shape == (2, 14, 3) and model.locate([]).shape == (0, 14, 3)
     assert (small[..., :2] % 1 != 0).all() and small[..., 1].max() > 64
-    stretched = model.locate(np.asarray(Image.open(plain.crops[0]).resize((192, 128))))
+    stretched = model.locate(np.asarray(Image.open(plain.crops[0].path).resize((192, 128))))
     assert np.median(np.abs(stretched[0] / (3, 1, 1) - small[0])) < 0.3
     command(
         "keypoints", keypoint_run, file, "--out", out, "--overlays", tmp_path / "drawn", "--precision=float32"
@@ -259,21 +258,21 @@ def test_labels_stay_text_in_a_translated_manifest(data, keypoint_run, tmp_path,
 
 def test_a_model_of_the_wrong_kind_is_named_so(trained, keypoint_run, data, poses, tmp_path, command):
     assert (
-        "finds keypoints. This needs"
+        "of the kind 'keypoints'. This needs a 'reid' model"
         in command("embed", keypoint_run, data.source, "--out", tmp_path / "a.npz", status=2).err
     )
     assert (
-        "tells people apart. This needs"
+        "of the kind 'reid'. This needs a 'keypoints' model"
         in command("keypoints", trained, data.source, "--out", tmp_path / "a.json", status=2).err
     )
     assert "no COCO keypoint JSON" in command("evaluate", keypoint_run, data.source, status=2).err
     assert (
-        "timm has no network"
+        "has no timm export"
         in command("export", keypoint_run, "--format=timm", "--out", tmp_path / "t", status=2).err
     )
     command(*keypoint_arguments(tmp_path / "alone", "none", poses._replace(target=None)))
     assert (
-        "no translator"
+        "no generator"
         in command("translate", tmp_path / "alone", data.source, "--out", tmp_path / "s", status=2).err
     )
     assert [each.name for each in tmp_path.iterdir()] == ["alone"]
@@ -300,10 +299,10 @@ def test_a_target_with_joints_for_scoring_alone(poses, keypoint_run, tmp_path):
     (tmp_path / "val" / "test.json").rename(tmp_path / "val" / "joints.json")
     config = typed_config(keypoint_config(keypoint_run))
     with pytest.raises(UserError, match="train does not exist"):
-        plan_job(config, poses.source, tmp_path)
+        experiment(config, poses.source, tmp_path)
     shutil.copytree(poses.target / "images", tmp_path / "train", ignore=shutil.ignore_patterns("test*"))
-    job = plan_job(config, poses.source, tmp_path)
-    assert len(job.data["target"]) == 64 and job.test and job.stages[1].name == "target"
+    job = experiment(config, poses.source, tmp_path)
+    assert len(job.data["target"]) == 64 and job.evaluation and job.stages[1].name == "target"
 
 
 def test_a_box_around_the_joints_alone_gets_a_margin(edited):

@@ -7,15 +7,15 @@ import pytest
 import scipy.ndimage
 from sklearn.metrics import precision_recall_fscore_support
 
-from reidjax.data.perturb import Perturbation, Perturber
 from reidjax.data.synthetic import JOINTS
 from reidjax.keypoints.heatmaps import gaussians, peaks
+from reidjax.keypoints.losses import adversarial, consistency_ramp, cycle, heatmap_error
+from reidjax.keypoints.networks.layers import fold, unfold
+from reidjax.keypoints.perturbation import Perturbation, Perturber
 from reidjax.keypoints.scores import keypoint_scores
 from reidjax.keypoints.skeletons import mirror_order, plain_name
-from reidjax.losses import translation
-from reidjax.losses.heatmaps import consistency_ramp, heatmap_error
-from reidjax.models.convolution import Conv, fold, unfold
-from reidjax.models.layers import Arithmetic
+from reidjax.nn.layers import conv
+from reidjax.nn.precision import Policy
 
 SIZE, GRID = (64, 32), (16, 8)
 
@@ -27,7 +27,7 @@ def test_the_cpu_convolution_and_its_gradients_are_xlas(side):
     params = {"params": {"kernel": rng.normal(size=(side, side, 5, 7)), "bias": rng.normal(size=7)}}
 
     def results(platform):
-        layer = Conv(7, Arithmetic(platform=platform), side)
+        layer = conv(7, Policy(platform=platform), side)
         y, back = jax.vjp(layer.apply, *jax.tree.map(jnp.asarray, (params, x)))
         return jax.tree.leaves((y, back(jnp.asarray(weights))))
 
@@ -144,11 +144,9 @@ def test_losses_are_the_papers():
     logits = np.random.default_rng(0).normal(size=(2, 3, 3))
     chance = 1 / (1 + np.exp(-logits))
     for real, likelihood in ((True, chance), (False, 1 - chance)):
-        np.testing.assert_allclose(
-            translation.adversarial(logits, real, False), -np.log(likelihood).mean((1, 2)), 1e-5
-        )
-    assert translation.adversarial(np.full((1, 2, 2), 3.0), True, True) == 4
+        np.testing.assert_allclose(adversarial(logits, real, False), -np.log(likelihood).mean((1, 2)), 1e-5)
+    assert adversarial(np.full((1, 2, 2), 3.0), True, True) == 4
     images = np.zeros((1, 2, 2, 3))
-    assert [translation.cycle(images, images + 255, squared) for squared in (False, True)] == [2, 4]
+    assert [cycle(images, images + 255, squared) for squared in (False, True)] == [2, 4]
     assert heatmap_error(np.ones((1, 2, 2, 2)), np.full((1, 2, 2, 2), 4.0), np.array([1, 0])) == 4 * 9 / 2
     np.testing.assert_allclose(consistency_ramp(np.array([0, 0.5, 1, 7])), np.exp([-5, -1.25, 0, 0]), 1e-5)

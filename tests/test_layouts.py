@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reidjax import UserError
-from reidjax.data.layouts import read_dataset
+from reidjax.data.readers.layouts import read_dataset
 
 
 def touch(root, *names):
@@ -37,7 +37,7 @@ def test_market_inside_the_folder_that_it_unpacks_to(tmp_path):
     assert labels(dataset.train) == [(2, 1), (7, 12)]
     assert labels(dataset.query) == [(1, 1)]
     assert labels(dataset.gallery) == [(0, 1), (1, 2)]
-    assert sorted(dataset.passed_over.values()) == [1, 1, 1]
+    assert sorted(dataset.skipped.values()) == [1, 1, 1]
 
 
 def test_inspect_counts_each_split(tmp_path, command):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, logsumexp
 
-from reidjax.losses import contrast, domains, identity
+from reidjax.reid.losses import alignment, contrast, identity
 
 POINTS = jnp.array([[0.0, 0], [1, 0], [0, 2], [3, 0]])
 LABELS = jnp.array([0, 0, 1, 1])
@@ -78,7 +78,7 @@ def test_domain_loss_by_hand():
     mixed = expit(share * 2 - (1 - share))
     mixed_term = -share * math.log(mixed) - (1 - share) * math.log(1 - mixed)
     expected = -math.log(expit(2)) - math.log(1 - expit(-1)) + 0.5 * mixed_term
-    assert domains.domain_loss(lambda x: x[:, 0], source, target, np.array([share]), 0.5) == pytest.approx(
+    assert alignment.domain_loss(lambda x: x[:, 0], source, target, np.array([share]), 0.5) == pytest.approx(
         expected
     )
 
@@ -86,5 +86,5 @@ def test_domain_loss_by_hand():
 def test_mmd_by_hand():
     # Two points: their distance is the bandwidth.
     across = sum(math.exp(-1 / scale) for scale in (0.25, 0.5, 1, 2, 4))
-    assert domains.multi_kernel_mmd(POINTS[:1], POINTS[3:]) == pytest.approx(5 + 5 - 2 * across, rel=1e-5)
-    assert domains.multi_kernel_mmd(POINTS, POINTS[::-1]) == pytest.approx(0, abs=1e-5)
+    assert alignment.multi_kernel_mmd(POINTS[:1], POINTS[3:]) == pytest.approx(5 + 5 - 2 * across, rel=1e-5)
+    assert alignment.multi_kernel_mmd(POINTS, POINTS[::-1]) == pytest.approx(0, abs=1e-5)

@@ -3,12 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from runs import BY_METHOD, config
+from runs import BY_METHOD, config, experiment, last_stage, typed_config
 
 from reidjax.data.pipeline import batches
-from reidjax.methods.run import plan_job, typed_config
-from reidjax.models.layers import Arithmetic
-from reidjax.training.steps import compile_steps, with_counters
+from reidjax.nn.precision import Policy
+from reidjax.training.steps import compile_steps
 
 # JAX promises nothing about cuDNN's calls in a stored export, and this one is not stored.
 UNSTABLE = [
@@ -23,18 +22,17 @@ def test_a_step_lowers_for_tpu_and_cuda(method, request, monkeypatch):
     reid = method in BY_METHOD
     start, sets = map(request.getfixturevalue, ("trained", "data") if reid else ("keypoint_run", "poses"))
 
-    def last_stage():
-        job = plan_job(typed_config(config(method, start, {"source.rounds": 1})), *sets)
-        return [stage for stage in job.stages if stage.rounds][-1], job.model
-
-    stage, model = last_stage()
-    state, plan, *_ = stage.begin_round(0, with_counters(stage.first_state(model)), {})
-    [batch] = batches(stage.streams(plan, (0,)), range(1))
-    inputs = jax.tree.map(lambda leaf: np.asarray(leaf)[None], state), batch, np.zeros((1, 2), np.float32)
+    settings = typed_config(config(method, start, {"source.rounds": 1}))
+    stage, (state, constants, host) = last_stage(settings, *sets)
+    [batch] = batches(stage.streams(host, (0,)), range(1))
+    replica = jax.tree.map(lambda leaf: np.asarray(leaf)[None], (state, constants))
+    inputs = *replica, batch, np.zeros((1, 2), np.float32)
+    home = "reid.start" if reid else "keypoints.task"
     for platform, lowering in (("tpu", "tpu"), ("gpu", "cuda")):
-        arithmetic = Arithmetic("bfloat16", platform, recompute=platform == "gpu")
-        monkeypatch.setattr("reidjax.training.start.arithmetic", lambda *_, fixed=arithmetic: fixed)
-        steps = jax.jit(compile_steps(last_stage()[0], 0))
+        policy = Policy("bfloat16", platform, recompute=platform == "gpu")
+        monkeypatch.setattr(f"reidjax.{home}.device_policy", lambda *_, fixed=policy: fixed)
+        *_, stage = (stage for stage in experiment(settings, *sets).stages if stage.rounds)
+        steps = jax.jit(compile_steps(stage, 0))
         exported = jax.export.export(steps, platforms=[lowering], disabled_checks=UNSTABLE)(*inputs)
         text = exported.mlir_module()
         assert exported.platforms == (lowering,)

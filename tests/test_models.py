@@ -7,16 +7,18 @@ import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from scipy.special import softmax
 
 from reidjax import UserError
-from reidjax.models import layers
-from reidjax.models.encoder import Architecture, Encoder, Preprocessing
-from reidjax.models.layers import Arithmetic
-from reidjax.models.pretrained import load_pretrained, resample_positions
-from reidjax.models.vit import Backbone, Noise, ViT, Window
+from reidjax.backbones.pretrained import load_pretrained
+from reidjax.backbones.protocol import DropPath, Window
+from reidjax.backbones.vit import ViT, ViTConfig
+from reidjax.nn import attention, cpu_kernels
+from reidjax.nn.precision import Policy
+from reidjax.reid.encoder import Architecture, Encoder, Preprocessing
 
 PRETRAINED = Path(__file__).parent / "fixtures" / "pretrained"
-SHAPE = Backbone(patch=4, width=16, depth=2, heads=2, hidden=32)
+SHAPE = ViTConfig(patch=4, width=16, depth=2, heads=2, hidden=32)
 
 
 @pytest.mark.parametrize("name", ["timm_vit", "timm_dinov2", "transformers_vit", "transformers_dinov2"])
@@ -25,9 +27,12 @@ def test_vit_matches_pytorch(name):
     expected = np.load(PRETRAINED / name / "expected.npz")
     images = ((expected["images"] / 255 - mean) / std).astype(np.float32)
     grid = images.shape[1] // shape.patch, images.shape[2] // shape.patch
-    params["positions"] = resample_positions(params["positions"], grid)
-    [(summary, patches)] = jax.jit(lambda: ViT(shape, grid).apply({"params": params}, images, [Window()]))()
-    np.testing.assert_allclose(np.hstack([summary[:, None], patches]), expected["tokens"], atol=1e-4, rtol=0)
+    params = shape.resized(params, grid)
+    [(feature_map, class_token)] = jax.jit(
+        lambda: ViT(shape, grid).apply({"params": params}, images, [Window()])
+    )()
+    tokens = np.hstack([class_token[:, None], jax.lax.collapse(feature_map, 1, 3)])
+    np.testing.assert_allclose(tokens, expected["tokens"], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +67,8 @@ def test_bfloat16_weights_load(tmp_path):
 @pytest.mark.parametrize(
     ("ours", "plain"),
     [
-        (layers.gelu, lambda x: jax.nn.gelu(x, approximate=False)),
-        (lambda x: layers.standardise(x, 1e-3), lambda x: jax.nn.standardize(x, epsilon=1e-3)),
+        (cpu_kernels.gelu, lambda x: jax.nn.gelu(x, approximate=False)),
+        (lambda x: cpu_kernels.standardise(x, 1e-3), lambda x: jax.nn.standardize(x, epsilon=1e-3)),
     ],
 )
 def test_written_gradients_equal_autodiff(ours, plain):
@@ -78,9 +83,9 @@ def images():
     return np.random.default_rng(0).integers(256, size=(4, 40, 16, 3), dtype=np.uint8)
 
 
-def encoder(branches=("body", "head"), arithmetic=None, **settings):
+def encoder(branches=("body", "head"), policy=None, **settings):
     architecture = Architecture(backbone=SHAPE, branches=branches, **settings)
-    return Encoder(architecture, Preprocessing(height=40, width=16), arithmetic or Arithmetic())
+    return Encoder(architecture, Preprocessing(height=40, width=16), policy or Policy())
 
 
 def features_of(network, images):
@@ -89,11 +94,11 @@ def features_of(network, images):
 
 
 @pytest.mark.parametrize(
-    ("arithmetic", "tolerance"), [(Arithmetic("bfloat16"), 0.03), (Arithmetic(recompute=True), 1e-5)]
+    ("policy", "tolerance"), [(Policy("bfloat16"), 0.03), (Policy(recompute=True), 1e-5)]
 )
-def test_other_arithmetic_gives_the_same_gradients(images, arithmetic, tolerance):
+def test_another_policy_gives_the_same_gradients(images, policy, tolerance):
     variables = jax.jit(encoder().init)(jax.random.key(0), images)
-    noise = Noise(jax.random.split(jax.random.key(1), len(images)), 0.3)
+    noise = DropPath(jax.random.split(jax.random.key(1), len(images)), 0.3)
 
     def gradient(network):
         def loss(params):
@@ -101,7 +106,7 @@ def test_other_arithmetic_gives_the_same_gradients(images, arithmetic, tolerance
 
         return jax.tree.leaves(jax.jit(jax.grad(loss))(variables["params"]))
 
-    for ours, exact in zip(gradient(encoder(arithmetic=arithmetic)), gradient(encoder()), strict=True):
+    for ours, exact in zip(gradient(encoder(policy=policy)), gradient(encoder()), strict=True):
         assert np.linalg.norm(ours - exact) <= tolerance * np.linalg.norm(exact)
 
 
@@ -120,3 +125,35 @@ def test_the_body_is_the_mean_of_its_halves(images):
     body, upper, lower = features_of(encoder(("body", "upper", "lower")), images)(images).swapaxes(0, 1)
     np.testing.assert_allclose(body, (upper + lower) / 2, atol=1e-6)
     assert not np.allclose(upper, lower, atol=1e-2)
+
+
+@pytest.mark.parametrize(("length", "padded"), [(5, 5), (5, 6), (3, 8)])
+def test_padded_attention_equals_plain_attention(length, padded):
+    qkv = np.random.default_rng(length).normal(size=(2, padded, 3, 2, 8)).astype(np.float32)
+    query, key, value = qkv[:, :length].transpose(2, 0, 3, 1, 4)
+    expected = (softmax(query @ key.mT / np.sqrt(8), axis=-1) @ value).swapaxes(1, 2)
+    np.testing.assert_allclose(attention.attend(qkv, length, Policy())[:, :length], expected, atol=1e-5)
+
+
+def test_sequences_padded_for_cudnn_give_the_same_features_and_gradients(images, monkeypatch):
+    """JAX's own attention stands in for cuDNN's kernel, and gets the same arguments."""
+    variables, lengths = jax.jit(encoder().init)(jax.random.key(0), images), []
+
+    def results():
+        def loss(params):
+            features = encoder().apply({"params": params}, images, method="features")
+            return jnp.sin(features + 1).sum(), features
+
+        return jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(variables["params"]))
+
+    def fused(query, *others, implementation, original=jax.nn.dot_product_attention, **options):
+        lengths.append(query.shape[1])
+        return original(query, *others, **options)
+
+    plain = results()
+    monkeypatch.setattr(attention, "_uses_cudnn", lambda *_: True)
+    monkeypatch.setattr(jax.nn, "dot_product_attention", fused)
+    for padded, expected in zip(results(), plain, strict=True):
+        np.testing.assert_allclose(padded, expected, atol=1e-4 * max(1, np.abs(expected).max()))
+    # The body has 41 tokens, and the head 13.
+    assert set(lengths) == {42, 14}

@@ -11,9 +11,9 @@ from test_layouts import labels, touch
 
 from reidjax import UserError
 from reidjax.data.domains import load_source, load_target, thinned
-from reidjax.data.layouts import image_files, read_dataset
+from reidjax.data.readers.layouts import image_files, read_dataset
+from reidjax.data.readers.splitting import with_drawn_split
 from reidjax.data.records import SPLITS, Dataset, Split
-from reidjax.data.splitting import with_drawn_split
 
 CLEAN = """path,person,camera,split
 a/1.jpg,007,hall,train
@@ -123,7 +123,7 @@ def test_folders_named_as_splits(tmp_path):
     dataset = read_dataset(tmp_path, "people")
     assert (len(dataset.train), dataset.train.people) == (2, None)
     assert (dataset.query.people.tolist(), dataset.gallery.people.tolist()) == (["x"], ["x", "y"])
-    assert list(dataset.passed_over.values()) == [1]
+    assert list(dataset.skipped.values()) == [1]
 
 
 @pytest.mark.parametrize("others", [(), ("val/z/1.jpg",)])

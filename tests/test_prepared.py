@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from runs import arguments, assert_same_weights, finish, metrics, spawn
 
 from reidjax import UserError
 from reidjax.data.domains import load_source, load_target
-from reidjax.data.images import Stream
-from reidjax.data.layouts import read_dataset
+from reidjax.data.images import Stream, decode
 from reidjax.data.prepared import INDEX, write_prepared
+from reidjax.data.readers.layouts import read_dataset
+from reidjax.keypoints.coco import read_poses
 
 SIZE = (32, 16)
 
@@ -80,6 +82,15 @@ def test_odd_images_names_and_tracklets_survive(tmp_path, command):
     command("prepare", tmp_path, "--out", tmp_path / "out")
     assert_same_training_data(tmp_path, tmp_path / "out")
     assert read_dataset(tmp_path / "out").train.people.tolist() == ["007", "7", "=1+1"] * 4
+
+
+def test_images_can_be_sent_to_a_worker_process(prepared, poses):
+    """`deepcopy` asks of them what multiprocessing does."""
+    for image in (
+        read_dataset(prepared.source).train.paths[3],
+        read_poses(poses.source / "test.json").crops[3],
+    ):
+        np.testing.assert_array_equal(decode(image, SIZE), decode(deepcopy(image), SIZE))
 
 
 def test_tfds_itself_reads_it(data, prepared):

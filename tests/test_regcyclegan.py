@@ -2,48 +2,45 @@
 
 import itertools
 import json
-import os
 import shutil
-import signal
 
 import jax
 import numpy as np
 import pytest
-from runs import assert_same_weights, keypoint_arguments, keypoint_config, metrics
+from runs import assert_same_weights, keypoint_arguments, keypoint_config, last_stage, metrics, typed_config
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import reidjax
 from reidjax import parallel
 from reidjax.data.pipeline import batches
-from reidjax.methods.run import plan_job, typed_config
-from reidjax.models.cyclegan import spectrally_normalised
-from reidjax.training import loop
-from reidjax.training.steps import compile_steps, with_counters
+from reidjax.keypoints.networks.cyclegan import spectrally_normalised
+from reidjax.training.steps import compile_steps
 
 PLAIN = {"detection.source": 0, "detection.target": 0}
 
 
 def joint_stage(poses, start, settings):
-    job = plan_job(typed_config(keypoint_config(start, settings)), *poses)
-    return job.stages[1], with_counters(job.stages[1].first_state(job.model))
+    return last_stage(typed_config(keypoint_config(start, settings)), *poses)
 
 
 @pytest.fixture(scope="module")
 def history(poses, keypoint_run):
     """The state before each of 31 steps."""
-    stage, state = joint_stage(poses, keypoint_run, {"target.steps": 30, "detection.lag": 0.1})
+    stage, (state, constants, _) = joint_stage(
+        poses, keypoint_run, {"target.steps": 30, "detection.lag": 0.1}
+    )
     states, steps = [jax.device_get(state)], compile_steps(stage, 0)
-    replicas = parallel.replicate(state)
+    replicas, constants = parallel.replicate((state, constants))
     for batch in batches(stage.streams({}, (0,)), range(30)):
-        replicas, _ = steps(replicas, batch, np.zeros((1, 2), np.float32))
+        replicas, _ = steps(replicas, constants, batch, np.zeros((1, 2), np.float32))
         states.append(jax.device_get(parallel.one_replica(replicas)))
     return states
 
 
 def test_each_discriminator_weight_has_a_spectral_norm_near_1(history):
     for state in (history[0], history[-1]):
-        for domain, params in state["params"]["discriminators"].items():
-            layers = spectrally_normalised(params, state["vectors"][domain])[0].values()
+        for domain, params in state.params["discriminators"].items():
+            layers = spectrally_normalised(params, state.buffers["vectors"][domain])[0].values()
             assert len(layers) == 5
             for layer in layers:
                 matrix = np.reshape(layer["kernel"], (-1, layer["kernel"].shape[-1]))
@@ -54,15 +51,15 @@ def test_each_discriminator_weight_has_a_spectral_norm_near_1(history):
 def test_teachers_follow_equation_5(history):
     beta = 1 - 1 / (0.1 * 30)
     for before, after in itertools.pairwise(history[:6]):
-        parts = (before["teachers"], after["params"]["students"], after["teachers"])
-        assert set(after["teachers"]) == {"source", "target"}
+        parts = (before.buffers["teachers"], after.params["students"], after.buffers["teachers"])
+        assert set(after.buffers["teachers"]) == {"source", "target"}
         for old, student, new in zip(*map(jax.tree.leaves, parts), strict=True):
             np.testing.assert_allclose(new, beta * old + (1 - beta) * student, atol=1e-6)
             assert np.abs(new - student).max() > 1e-6
 
 
 def test_the_pool_holds_the_latest_translations(history):
-    before, after = (state["pools"]["target"] for state in history[-2:])
+    before, after = (state.buffers["pools"]["target"] for state in history[-2:])
     assert np.array_equal(after[4:], before[:-4]) and after.std((1, 2, 3)).min() > 1
 
 
@@ -73,9 +70,11 @@ def test_each_loss_reaches_only_the_networks_it_should(sharpen, poses, keypoint_
 
     def reach(state, batch):
         def losses(params, teachers):
-            return stage.objective(state | {"teachers": teachers}, batch, jax.random.key(0))(params)[0]
+            return stage.objective(
+                state.replace(buffers=state.buffers | {"teachers": teachers}), batch, jax.random.key(0)
+            )(params)[0]
 
-        values, back = jax.vjp(losses, state["params"], state["teachers"])
+        values, back = jax.vjp(losses, state.params, state.buffers["teachers"])
         picks = dict(zip(values, np.eye(len(values), dtype=np.float32), strict=True))
         params, teachers = jax.lax.map(back, picks)
         return values, params | {"teachers": teachers}
@@ -107,17 +106,12 @@ def test_each_loss_reaches_only_the_networks_it_should(sharpen, poses, keypoint_
     }
 
 
-def test_a_run_learns_and_shows_its_translations(keypoint_run, poses, command):
+def test_a_run_learns_and_shows_its_translations(keypoint_run, poses, tmp_path, command):
     scores = metrics(keypoint_run)["scores"]
     assert list(scores) == ["source only", "adapted"]
-    untrained = command(
-        *keypoint_arguments(keypoint_run.parent / "untrained", "none", poses, {"target.rounds": 0})
-    )
+    untrained = command(*keypoint_arguments(tmp_path, "none", poses, {"target.rounds": 0}))
     assert "starting model" in untrained.out
-    assert (
-        scores["adapted"]["pck"]
-        > metrics(keypoint_run.parent / "untrained")["scores"]["starting model"]["pck"] + 15
-    )
+    assert scores["adapted"]["pck"] > metrics(tmp_path)["scores"]["starting model"]["pck"] + 15
     events = EventAccumulator(str(keypoint_run)).Reload()
     [picture] = events.Images("target/samples")
     assert (picture.height, picture.width) == (3 * 32, 8 * 16)
@@ -170,25 +164,6 @@ def test_the_papers_comparisons_are_overrides(
         assert "block0" not in reidjax.load(tmp_path).variables["params"]["generator"]
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(poses, keypoint_run, data, tmp_path, command, monkeypatch):
-    """Its target is a ReID set, which has no joints."""
-
-    def words(name):
-        return keypoint_arguments(
-            tmp_path / name, keypoint_run, poses._replace(target=data.target), {"target.rounds": 2}
-        )
-
-    command(*words("whole"))
-    begin = loop.Loop._begin_round
-    monkeypatch.setattr(
-        loop.Loop, "_begin_round", lambda *args: os.kill(os.getpid(), signal.SIGTERM) or begin(*args)
-    )
-    command(*words("broken"), status=130)
-    monkeypatch.undo()
-    assert "resuming" in command(*words("broken")).err
-    assert_same_weights(tmp_path / "whole", tmp_path / "broken")
-
-
 def test_what_cannot_be_trained_is_refused(poses, data, trained, tmp_path, command):
     def refusal(start, sets, settings=None):
         return command(*keypoint_arguments(tmp_path, start, sets, settings), status=2).err
@@ -198,5 +173,5 @@ def test_what_cannot_be_trained_is_refused(poses, data, trained, tmp_path, comma
         "none", poses._replace(target=None), {"labels": "both"}
     )
     assert "Retraining needs" in refusal("none", poses._replace(target=None), {"retrain.rounds": 1})
-    assert "tells people apart" in refusal(trained, poses)
+    assert "of the kind 'reid'" in refusal(trained, poses)
     assert "multiples of 8" in refusal("none", poses, {"model.width": 20})

@@ -12,19 +12,16 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from etils import epath
 from PIL import Image
 from runs import arguments, metrics
 from sklearn.metrics import average_precision_score
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboardX import SummaryWriter
 
 import reidjax
-from reidjax.data.layouts import read_dataset
-from reidjax.inference.evaluation import Evaluation
+from reidjax.data.readers.layouts import read_dataset
+from reidjax.reid.evaluation import RetrievalEvaluation
+from reidjax.reid.report import findings
 from reidjax.report.charts import HEIGHT, line_chart
-from reidjax.report.evaluation import evaluation_report, findings
-from reidjax.report.events import read_scalars
+from reidjax.report.page import write_page
 
 NAMES = ["<script>document.title=1</script>", "=1+1", "\"'><img src=x>", "{{7*7}} &amp; 王"]
 
@@ -47,8 +44,12 @@ def scored(model, data):
         )
         for split in (dataset.query, dataset.gallery)
     )
-    evaluation = Evaluation(replace(dataset, query=query, gallery=gallery), model.encoder.size)
+    evaluation = RetrievalEvaluation(replace(dataset, query=query, gallery=gallery), model.encoder.size)
     return evaluation, evaluation.score(model)
+
+
+def evaluation_report(path, model, scores, evaluation):
+    write_page(path, "Evaluation", {"Model": model}, evaluation.sections(scores, []))
 
 
 def section(page, name):
@@ -57,15 +58,17 @@ def section(page, name):
 
 def test_the_camera_table_and_the_matches_agree_with_a_dense_ranking(model, scored):
     evaluation, _ = scored
-    query, gallery, found = evaluation.dataset.query, evaluation.dataset.gallery, findings(evaluation)
+    query, gallery = evaluation.dataset.query, evaluation.dataset.gallery
+    [by_camera], matches = findings(evaluation.latest)
+    table, (samples, failures) = by_camera.blocks[1], (each.blocks[1:] for each in matches)
     cosines = model.embed(query.paths) @ model.embed(gallery.paths).T
     same = query.people[:, None] == gallery.people
     counted = ~(same & (query.cameras[:, None] == gallery.cameras))
 
-    assert found.cameras == [row.name for row in found.camera_rows] == sorted(NAMES)
-    for row in found.camera_rows:
-        columns = [True, *(gallery.cameras == camera for camera in found.cameras)]
-        for value, column in zip(row.maps, columns, strict=True):
+    assert table.columns == [row.name for row in table.rows] == sorted(NAMES)
+    for row in table.rows:
+        columns = [True, *(gallery.cameras == camera for camera in table.columns)]
+        for value, column in zip(row.percentages, columns, strict=True):
             kept = counted & column
             asked = np.flatnonzero((query.cameras == row.name) & (same & kept).any(axis=1))
             aps = [average_precision_score(same[one, kept[one]], cosines[one, kept[one]]) for one in asked]
@@ -74,13 +77,13 @@ def test_the_camera_table_and_the_matches_agree_with_a_dense_ranking(model, scor
     orders = np.argsort(np.where(counted, -cosines, np.inf), axis=1)
     first_ranks = np.take_along_axis(same, orders, axis=1).argmax(axis=1) + 1
     names = [os.path.relpath(path, evaluation.dataset.root) for path in (*query.paths, *gallery.paths)]
-    for strip in found.samples + found.failures:
+    for strip in samples + failures:
         one = names.index(strip.frames[0].name)
         assert [tile.rank for tile in strip.matches] == sorted({*range(1, 11), first_ranks[one]})
         for tile in strip.matches:
             row = orders[one, tile.rank - 1]
             assert (tile.name, tile.right) == (names[len(query) + row], same[one, row])
-    failed = [names.index(strip.frames[0].name) for strip in found.failures]
+    failed = [names.index(strip.frames[0].name) for strip in failures]
     worst = [first_ranks[query.people == person].max() for person in set(query.people)]
     assert first_ranks[failed].tolist() == sorted((rank for rank in worst if rank > 1), reverse=True) != []
 
@@ -130,7 +133,7 @@ def test_a_set_without_cameras_or_enough_people_for_pairs_has_a_report(model, da
     dataset = read_dataset(data.target)
     query, gallery = (replace(split, cameras=None) for split in (dataset.query.take([0]), dataset.gallery))
     gallery = gallery.take(np.flatnonzero(gallery.people == query.people[0])[:2])
-    evaluation = Evaluation(replace(dataset, query=query, gallery=gallery), model.encoder.size)
+    evaluation = RetrievalEvaluation(replace(dataset, query=query, gallery=gallery), model.encoder.size)
     evaluation_report(tmp_path / "page.html", "model", {"": evaluation.score(model)}, evaluation)
     page = (tmp_path / "page.html").read_text("utf-8")
     assert re.findall('<section id="(.*?)"', page) == ["scores", "matches", "failures"]
@@ -159,8 +162,8 @@ def test_a_search_report_shows_names_as_text_and_outlives_the_images(trained, tm
 
 def test_a_run_leaves_a_report_that_repeating_it_keeps(trained, data, tmp_path, command, monkeypatch):
     scored = []
-    score = Evaluation.score
-    monkeypatch.setattr(Evaluation, "score", lambda *given: scored.append(1) or score(*given))
+    score = RetrievalEvaluation.score
+    monkeypatch.setattr(RetrievalEvaluation, "score", lambda *given: scored.append(1) or score(*given))
     words = arguments("supervised", tmp_path, trained, data, {"source.rounds": 2, "source.passes": "none"})
     command(*words)
     page = (tmp_path / "report.html").read_text("utf-8")
@@ -183,18 +186,6 @@ def test_a_collapsed_run_says_why_in_its_report(trained, data, tmp_path, command
 def test_a_run_does_not_overwrite_someone_elses_report(trained, data, tmp_path, command):
     (tmp_path / "report.html").write_text("mine")
     assert "report.html" in command(*arguments("adapt", tmp_path, trained, data), status=2).err
-
-
-def test_scalars_are_read_as_tensorboard_reads_them_after_a_kill_and_a_resume(tmp_path):
-    for start, steps in ((None, range(1, 9)), (4, range(4, 7))):
-        with SummaryWriter(str(tmp_path), purge_step=start, filename_suffix=f".{start or 0}") as writer:
-            for step in steps:
-                writer.add_scalar("source/loss", 1 / step + (start or 0), step)
-    killed = min(tmp_path.iterdir())
-    killed.write_bytes(killed.read_bytes()[:-20])
-    expected = EventAccumulator(str(tmp_path)).Reload().Scalars("source/loss")
-    assert [event.step for event in expected] == [1, 2, 3, 4, 5, 6]
-    assert read_scalars(epath.Path(tmp_path)) == {"source/loss": {each.step: each.value for each in expected}}
 
 
 # The report runs no script of its own, so a page around it does the measuring.

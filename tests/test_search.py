@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import reidjax
-from reidjax.inference import search as searching
-from reidjax.inference.embeddings import Embeddings, model_identity, read_embeddings, write_embeddings
-from reidjax.inference.search import search
+from reidjax.retrieval import search as searching
+from reidjax.retrieval.embeddings import Embeddings, model_identity, read_embeddings, write_embeddings
+from reidjax.retrieval.search import search
 
 
 def unit_rows(rng, count, dimensions):
@@ -147,7 +147,7 @@ def test_only_the_model_that_made_embeddings_may_search_them(
     card = json.loads((moved / "model.json").read_text())
     card["preprocessing"]["mean"] = [0.4, 0.4, 0.4]
     (moved / "model.json").write_text(json.dumps(card))
-    model.calibrated(np.random.default_rng(0).normal(size=(9, *model.encoder.feature_shape))).save(
+    model.with_statistics(np.random.default_rng(0).normal(size=(9, *model.encoder.feature_shape))).save(
         tmp_path / "other"
     )
     for other in (moved, tmp_path / "other"):

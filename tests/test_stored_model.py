@@ -1,10 +1,15 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
+from runs import metrics, typed_config, weights
+from safetensors.numpy import load_file
 
 import reidjax
+from reidjax.training.workdir import Workdir
 
 VERSION1 = Path(__file__).parent / "fixtures" / "version1"
 
@@ -38,3 +43,46 @@ def test_a_keypoint_model_of_version_1_works_as_it_did():
     np.testing.assert_allclose(
         model.translate(expected["images"]).astype(int), expected["translated"], atol=1
     )
+
+
+def test_stored_embeddings_and_a_prepared_set_of_version_1_open(command, tmp_path):
+    stored, pixels = np.load(VERSION1 / "embeddings.npz"), np.load(VERSION1 / "expected.npz")["images"][0]
+    command("embed", VERSION1, VERSION1 / "prepared", "--out", tmp_path / "again.npz", "--precision=float32")
+    again = np.load(tmp_path / "again.npz")
+    assert (again["paths"].tolist(), again["model"]) == (stored["paths"].tolist(), stored["model"])
+    np.testing.assert_allclose(again["features"], stored["features"], atol=1e-5)
+    counts = json.loads(command("inspect", VERSION1 / "prepared", "--json").out)
+    assert counts["train"] == {"images": 80, "people": 10, "cameras": 4}
+
+    Image.fromarray(pixels).save(tmp_path / "query.png")
+    words = "--gallery", VERSION1 / "embeddings.npz", "--query", tmp_path / "query.png", "--precision=float32"
+    [result] = json.loads(command("search", VERSION1, *words, "--json").out)["results"]
+    best = np.argsort(-stored["features"] @ np.load(VERSION1 / "expected.npz")["features"][0])[:10]
+    assert [each["path"] for each in result["matches"]] == stored["paths"][best].tolist()
+
+
+@pytest.mark.parametrize("method", ["adapt", "vitreid", "regcyclegan"])
+def test_an_unfinished_work_folder_of_version_1_resumes(method, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(VERSION1, tmp_path / "copy"))
+    run = Path("runs", method)
+    assert "checkpoints/00000010" in command(*json.loads(run.with_suffix(".json").read_text())).err
+    assert metrics(run)["steps"] == 46
+    found, expected = weights(run), load_file(run.with_suffix(".safetensors"))
+    halfway = load_file(run / "checkpoints/00000010/model/weights.safetensors")
+    # Another processor rounds otherwise, so the weights end near those that version 1 reached.
+    error, way = (
+        sum(np.square(each[name] - expected[name]).sum() for name in expected) for each in (found, halfway)
+    )
+    assert error < 0.01 * way
+
+
+def test_a_setting_that_a_stored_run_lacks_takes_its_default(tmp_path):
+    run = shutil.copytree(VERSION1 / "runs" / "vitreid", tmp_path / "run")
+    stored = json.loads((run / "config.json").read_text())
+
+    class Later(type(typed_config(stored))):
+        novelty: int = 3
+
+    assert Workdir(run, Later(**stored)).checkpoints.exists()
+    with pytest.raises(reidjax.UserError, match="its novelty is 3, not 4"):
+        Workdir(run, Later(**stored, novelty=4))

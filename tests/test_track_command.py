@@ -15,10 +15,10 @@ from PIL import Image
 import reidjax
 from reidjax.data.synthetic.scene import write_scene
 from reidjax.tracking.cameras import open_cameras
-from reidjax.tracking.job import Job
-from reidjax.tracking.mot import read_rows, write_rows
+from reidjax.tracking.footage.mot import read_rows, write_rows
+from reidjax.tracking.footage.video import Video
+from reidjax.tracking.job import TrackingJob
 from reidjax.tracking.scoring import score
-from reidjax.tracking.video import Video
 
 ROWS = "1,-1,10.5,20,30,60,0.9,-1,-1,-1\n2,-1,12.5,20,30,60,0.8,-1,-1,-1\n"
 
@@ -111,7 +111,7 @@ def test_cameras_that_disagree_on_numbers_lose_only_when_numbers_are_shared(scen
 @pytest.mark.parametrize("rotation", [90, -90, 180])
 def test_a_phones_video_is_turned_upright(rotation, track, tmp_path):
     track(*write_walk(tmp_path / "=phone.mp4", np.arange(12) / 10, rotation), "--crops")
-    crops = [np.asarray(Image.open(path)) for path in (tmp_path / "out/crops/_=phone").iterdir()]
+    crops = [np.asarray(Image.open(path)) for path in (tmp_path / "out/crops/=phone").iterdir()]
     assert len(crops) > 1
     assert all(crop.shape == (60, 30, 3) and crop.mean() > 240 for crop in crops)
 
@@ -158,7 +158,7 @@ def test_a_camera_that_sees_nobody(rows, track, tmp_path):
     )
     assert (tmp_path / "out/empty.txt").read_text() == ""
     assert json.loads(printed.out)["linked"]["people"] == 1
-    assert ("passed over 2 boxes" in printed.err) == ("900" in rows)
+    assert ("skipped 2 boxes" in printed.err) == ("900" in rows)
 
 
 def test_a_detector_is_given_each_picture(trained, tmp_path):
@@ -167,8 +167,10 @@ def test_a_detector_is_given_each_picture(trained, tmp_path):
         return np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]], float), np.ones(1)
 
     video, _, expected = write_walk(tmp_path / "walk.mp4", np.arange(12) / 10)
-    job = Job(open_cameras([video], None, None, detector=True), tmp_path / "out", link=False, online=True)
-    job.run(reidjax.load(trained), bright_block)
+    job = TrackingJob(
+        open_cameras([video], None, None, detector=True), tmp_path / "out", link=False, online=True
+    )
+    job.run(reidjax.load(trained), lambda pictures: list(map(bright_block, pictures)))
     np.testing.assert_array_equal(read_rows(tmp_path / "out/walk.txt")[0].boxes, read_rows(expected)[0].boxes)
 
 
@@ -227,7 +229,7 @@ def test_a_damaged_frame_costs_only_itself(track, tmp_path):
     content = bytearray(words[0].read_bytes())
     content[start : start + size] = b"\xff" * size
     words[0].write_bytes(content)
-    assert "passed over 1 damaged frames" in track(*words).err
+    assert "skipped 1 damaged frames" in track(*words).err
     rows = read_rows(tmp_path / "out/walk.txt")[0]
     assert list(rows.frames) == list(range(1, 31)) and list(rows.frames[rows.scores == 0]) == [11]
     [camera] = open_cameras([words[0]], [tmp_path / "out/walk.txt"], None, False)

@@ -8,12 +8,12 @@ from scipy.linalg import expm
 from sklearn.metrics import adjusted_rand_score
 
 import reidjax
-from reidjax.retrieval.inputs import unit
 from reidjax.tracking import linking, motion
 from reidjax.tracking.association import Association
 from reidjax.tracking.boxes import Detections
 from reidjax.tracking.joining import filled
 from reidjax.tracking.tracklets import Recorder
+from reidjax.vectors import unit_length
 
 
 def box(x, y=100.0):
@@ -25,7 +25,7 @@ def sure(*xs):
 
 
 def views(people, rng, noise=0.06):
-    return unit(np.eye(32)[people] + rng.normal(0, noise, (len(people), 32))).astype(np.float32)
+    return unit_length(np.eye(32)[people] + rng.normal(0, noise, (len(people), 32))).astype(np.float32)
 
 
 def test_filter_equals_the_textbook_one_at_uneven_times():
@@ -168,7 +168,7 @@ def test_no_number_is_in_a_frame_twice_whatever_the_boxes(seed):
 def test_linking_is_average_linkage_where_no_times_forbid(seed):
     rng = np.random.default_rng(seed)
     features = views(rng.integers(0, 20, 80), rng, noise=0.17)
-    centred = features - features.sum(axis=0) / (80 + linking.PRIOR)
+    centred = features - features.sum(axis=0) / (80 + linking.CAMERA_PRIOR)
     expected = fcluster(linkage(centred, "average", "cosine"), 0.55, "distance")
     assert 10 < expected.max() < 70
     assert adjusted_rand_score(expected, reidjax.link_tracklets(features, ["a"] * 80, threshold=0.45)) == 1

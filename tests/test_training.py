@@ -1,14 +1,12 @@
 import json
 import shutil
 
-import jax
 import numpy as np
 import pytest
 from runs import arguments, assert_same_weights, metrics, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from reidjax.methods.adapt import ContrastStage
-from reidjax.methods.supervised import SourceStage
+from reidjax.reid.methods.adapt import ContrastStage
 from reidjax.training.optimiser import Optimiser
 
 
@@ -81,13 +79,14 @@ def test_a_round_with_no_cluster_names_the_cause(method, data, trained, tmp_path
 def test_a_collapse_keeps_the_last_model_that_clustered_well(data, trained, tmp_path, command, monkeypatch):
     seen, begin_round = [], ContrastStage.begin_round
 
-    def spoiled(self, index, state, plan):
+    def spoiled(self, index, state):
         seen.append(np.asarray(self.model(state).variables["params"]["vit"]["summary"]))
         if index == 2:
             monkeypatch.setattr(
-                "reidjax.methods.adapt.pseudo_labels", lambda features, *_, **__: np.zeros(len(features), int)
+                "reidjax.reid.methods.adapt.pseudo_labels",
+                lambda features, *_, **__: np.zeros(len(features), int),
             )
-        return begin_round(self, index, state, plan)
+        return begin_round(self, index, state)
 
     monkeypatch.setattr(ContrastStage, "begin_round", spoiled)
     assert (
@@ -99,23 +98,6 @@ def test_a_collapse_keeps_the_last_model_that_clustered_well(data, trained, tmp_
         True,
         False,
     ]
-
-
-@pytest.mark.parametrize(("every", "status", "skipped"), [(3, 0, 10), (1, 2, None)])
-def test_steps_that_are_not_finite_are_skipped(
-    data, trained, tmp_path, command, monkeypatch, every, status, skipped
-):
-    step = SourceStage.step
-
-    def spoiled(self, state, batch, key):
-        images = batch["source"]["images"] * jax.numpy.where(state["step"] % every == 0, np.nan, 1)
-        return step(self, state, {"source": batch["source"] | {"images": images}}, key)
-
-    monkeypatch.setattr(SourceStage, "step", spoiled)
-    settings = {"source.rounds": 1, "source.steps": 30, "source.passes": "none"}
-    printed = command(*arguments("supervised", tmp_path, trained, data, settings), status=status)
-    assert all(np.isfinite(values).all() for values in weights(tmp_path).values())
-    assert metrics(tmp_path)["skipped_steps"] == skipped if skipped else "not finite" in printed.err
 
 
 @pytest.mark.parametrize(

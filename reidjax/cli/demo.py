@@ -1,7 +1,6 @@
 """Train, adapt and score on synthetic people, and draw the ranked matches before and after."""
 
 import argparse
-import shutil
 from pathlib import Path
 
 from reidjax.cli.train import train_and_report
@@ -16,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax import progress
+    from reidjax import files, progress
+    from reidjax.data.argument import DataArgument
     from reidjax.data.synthetic import write_dataset
 
     workdir = Path(arguments.workdir).expanduser()
@@ -24,23 +24,24 @@ def run(arguments: argparse.Namespace) -> None:
     for folder in (source, target):
         if not folder.exists():
             progress.say(f"drawing people into {folder}")
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            if folder is source:
-                write_dataset(partial, "source", train_people=TRAIN_PEOPLE, test_people=0)
-            else:
-                write_dataset(partial, "target", train_people=TRAIN_PEOPLE, test_people=TEST_PEOPLE)
-            partial.rename(folder)
-    train_and_report("demo:tiny", arguments.overrides, str(source), str(target), str(workdir))
+            with files.new_folder(folder) as partial:
+                if folder is source:
+                    write_dataset(partial, "source", train_people=TRAIN_PEOPLE, test_people=0)
+                else:
+                    write_dataset(partial, "target", train_people=TRAIN_PEOPLE, test_people=TEST_PEOPLE)
+    train_and_report(
+        "demo:tiny", arguments.overrides, DataArgument(source), DataArgument(target), str(workdir)
+    )
     _draw_matches(workdir, target)
 
 
 def _draw_matches(workdir: Path, target: Path) -> None:
     import numpy as np
 
-    from reidjax import drawing, files
-    from reidjax.data.layouts import read_dataset
-    from reidjax.inference.model import load
+    from reidjax import files
+    from reidjax.data.readers.layouts import read_dataset
+    from reidjax.reid.match_sheet import ranked_matches
+    from reidjax.reid.model import load
     from reidjax.retrieval.breakdown import ranked_gallery
     from reidjax.retrieval.ranking import Ranking
     from reidjax.retrieval.scores import Protocol
@@ -59,8 +60,8 @@ def _draw_matches(workdir: Path, target: Path) -> None:
         rows = []
         for index, path in enumerate(query.paths):
             images, right = (each[:SHOWN_MATCHES] for each in ranked_gallery(ranking, protocol, index))
-            rows.append((path, list(zip(gallery.take(images).paths, right, strict=True))))
+            rows.append((str(path), list(zip(map(str, gallery.take(images).paths), right, strict=True))))
         panels[title] = rows
     with files.writing(workdir / "matches.png") as file:
-        drawing.ranked_matches(panels).save(file, "PNG")
+        ranked_matches(panels).save(file, "PNG")
     print(f"Ranked matches before and after are in {workdir / 'matches.png'}")

@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from reidjax import files
-    from reidjax.inference.embeddings import Embeddings, model_identity, write_embeddings
-    from reidjax.inference.model import load
+    from reidjax.reid.model import load
+    from reidjax.retrieval.embeddings import Embeddings, model_identity, write_embeddings
 
     if not arguments.out.lower().endswith(".npz"):
         raise UserError(f"--out must end in .npz, unlike {arguments.out}.")

@@ -1,7 +1,6 @@
 """Write a model for ONNX Runtime, StableHLO or timm."""
 
 import argparse
-import importlib
 
 from reidjax.errors import UserError
 
@@ -15,12 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from etils import epath
 
-    from reidjax.inference.loading import load
+    from reidjax.api import export
 
     out, kind = epath.Path(arguments.out).expanduser(), arguments.format
     # Only an earlier export is ever replaced, which keeps every file of a model or a run safe.
     if kind != "timm" and out.exists() and (out.is_dir() or out.suffix.lower() != f".{kind}"):
         raise UserError(f"{out} is in use. Give --out a new file, or one that ends in .{kind} to replace.")
-    writer = importlib.import_module(f"reidjax.inference.export.{kind}")
-    nearness = writer.write(load(arguments.model, "float32"), out)
+    nearness = export(arguments.model, kind, out)
     print(f"{out}: checked against the model, with {nearness}")

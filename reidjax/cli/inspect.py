@@ -1,4 +1,4 @@
-"""Show what is understood of a data set, and what is passed over."""
+"""Show what is understood of a data set, and what is skipped."""
 
 import argparse
 import json
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax.data.coco import read_poses
-    from reidjax.data.coco_layout import coco_files
+    from reidjax.keypoints.coco import read_poses
+    from reidjax.keypoints.coco_layout import coco_files
 
     if found := not arguments.folders and coco_files(arguments.data):
         _show_poses({split: read_poses(file) for split, file in found.items()}, arguments.json)
@@ -30,7 +30,7 @@ def _show_poses(splits: dict[str, Any], as_json: bool) -> None:
     about = {
         split: {
             "file": poses.file,
-            "images": len(set(poses.crops)),
+            "images": len({crop.path for crop in poses.crops}),
             "people": len(poses.crops),
             "labelled_joints": int(poses.labels[..., 2].sum()),
             "joints": poses.joints,
@@ -51,7 +51,7 @@ def _show_poses(splits: dict[str, Any], as_json: bool) -> None:
 
 def _show_dataset(arguments: argparse.Namespace) -> None:
     from reidjax.data.domains import thinning_remarks
-    from reidjax.data.layouts import read_dataset
+    from reidjax.data.readers.layouts import read_dataset
     from reidjax.data.records import SPLITS
 
     dataset = read_dataset(arguments.data, arguments.folders)
@@ -59,7 +59,7 @@ def _show_dataset(arguments: argparse.Namespace) -> None:
     counts = {name: split.counts() for name, split in splits.items()}
     thinning = thinning_remarks(dataset.train)
     if arguments.json:
-        about = {"root": dataset.root, "layout": dataset.layout, "passed_over": dataset.passed_over}
+        about = {"root": dataset.root, "layout": dataset.layout, "passed_over": dataset.skipped}
         print(json.dumps(counts | about | {"notes": [*dataset.notes, *thinning]}, indent=2))
         return
     print(f"{printable(dataset.root)}\nlayout: {dataset.layout}")

@@ -23,10 +23,12 @@ def run(arguments: argparse.Namespace) -> None:
     from pathlib import Path
 
     from reidjax import files, progress
-    from reidjax.data.coco import read_poses
-    from reidjax.data.coco_layout import coco_files
-    from reidjax.inference.keypoint_model import load
-    from reidjax.inference.keypoint_results import check_replaceable, write_overlays, write_results
+    from reidjax.data.images import Crop
+    from reidjax.data.records import ImageFile
+    from reidjax.keypoints.coco import read_poses
+    from reidjax.keypoints.coco_layout import coco_files
+    from reidjax.keypoints.model import load
+    from reidjax.keypoints.results import check_replaceable, write_overlays, write_results
 
     if not arguments.out.lower().endswith(".json"):
         raise UserError(f"--out must end in .json, unlike {arguments.out}.")
@@ -38,15 +40,16 @@ def run(arguments: argparse.Namespace) -> None:
         poses = read_poses(Path(arguments.images).expanduser())
         for remark in poses.remarks:
             progress.say(remark)
-        paths, identifiers = list[str](poses.crops), poses.identifiers
+        paths, identifiers = list[ImageFile | Crop](poses.crops), poses.identifiers
     elif beside := coco_files(arguments.images):
         raise UserError(
             f"{arguments.images} has people's boxes. Name {' or '.join(map(str, beside.values()))}."
         )
     else:
-        paths = listed_images(arguments.images)
+        paths = list(listed_images(arguments.images))
         identifiers = [
-            {"image_id": number, "category_id": 1, "file_name": path} for number, path in enumerate(paths, 1)
+            {"image_id": number, "category_id": 1, "file_name": str(path)}
+            for number, path in enumerate(paths, 1)
         ]
     model = load(arguments.model, arguments.precision)
     with ExitStack() as outputs:

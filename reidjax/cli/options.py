@@ -2,6 +2,10 @@
 
 import argparse
 from collections import Counter
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reidjax.data.records import ImageFile
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -10,7 +14,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=("auto", "bfloat16", "float32"),
         default="auto",
-        help="the type of matrix products (default: bfloat16 on devices that gain from it)",
+        help="the dtype of matmuls (default: bfloat16 on devices that gain from it)",
     )
 
 
@@ -31,14 +35,14 @@ def add_folders(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
     )
 
 
-def listed_images(name: str) -> list[str]:
-    """The images that an IMAGES argument names. Says which other files were passed over."""
+def listed_images(name: str) -> "list[ImageFile]":
+    """The images that an IMAGES argument names. Says which other files were skipped."""
     from reidjax import progress
-    from reidjax.data.layouts import image_files
-    from reidjax.data.records import passed_over_lines
+    from reidjax.data.readers.layouts import image_files
+    from reidjax.data.records import skipped_lines
 
-    passed_over: Counter[str] = Counter()
-    paths = image_files(name, passed_over)
-    for line in passed_over_lines(passed_over):
+    skipped: Counter[str] = Counter()
+    paths = image_files(name, skipped)
+    for line in skipped_lines(skipped):
         progress.say(line)
-    return paths
+    return list(paths)

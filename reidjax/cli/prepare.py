@@ -11,13 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax import progress
-    from reidjax.data.layouts import read_dataset
+    from reidjax.data.argument import DataArgument
     from reidjax.data.prepared import write_prepared
 
-    dataset = read_dataset(arguments.data, arguments.folders)
-    for remark in dataset.remarks():
-        progress.say(remark)
+    dataset = DataArgument(arguments.data, arguments.folders).dataset()
     write_prepared(dataset, arguments.out)
     print(
         f"{arguments.out}: {len(dataset.train):,} training, {len(dataset.query):,} query "

@@ -35,12 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
-    from reidjax.inference.embeddings import Embeddings, model_identity, read_embeddings
-    from reidjax.inference.model import load
-    from reidjax.inference.search import search
+    from reidjax.reid.model import load
+    from reidjax.reid.search_report import search_report
     from reidjax.report.page import check_name
-    from reidjax.report.search import search_report
+    from reidjax.retrieval.embeddings import Embeddings, model_identity, read_embeddings
     from reidjax.retrieval.fusion import fuse_frames
+    from reidjax.retrieval.search import search
 
     if arguments.top < 1:
         raise UserError(f"--top must be at least 1, not {arguments.top}.")
@@ -51,9 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = load(arguments.model, arguments.precision)
     if arguments.gallery.lower().endswith(".npz"):
-        gallery = read_embeddings(
-            arguments.gallery, model_identity(arguments.model), model.embed([]).shape[1]
-        )
+        gallery = read_embeddings(arguments.gallery, model_identity(arguments.model), model.dimensions)
     else:
         paths = listed_images(arguments.gallery)
         gallery = Embeddings(paths, model.embed(paths))
@@ -85,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
         "reranked": arguments.rerank,
         "results": results,
     }
-    print(json.dumps(answer, indent=2) if arguments.json else "\n\n".join(map(_text, results)))
+    print(json.dumps(answer, indent=2, default=str) if arguments.json else "\n\n".join(map(_text, results)))
     if arguments.report:
         search_report(arguments.report, answer)
 

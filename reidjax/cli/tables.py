@@ -1,9 +1,10 @@
 """Plain tables for standard output."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from reidjax.report.scores import Sheet, score_sheet
+if TYPE_CHECKING:
+    from reidjax.report.blocks import Table
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -13,16 +14,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(cells) for cells in lines)
 
 
-def sheet_table(sheet: Sheet) -> str:
-    return table(sheet.header, [[printable(name), *cells] for name, *cells in sheet.rows])
+def plain(block: "Table | str") -> str:
+    """A report's table with its note, or its paragraph."""
+    if isinstance(block, str):
+        return block
+    rows = [[printable(name), *cells] for name, *cells in block.rows]
+    return "\n".join(filter(None, [table(block.header, rows), block.note]))
 
 
-def score_table(scores: Mapping[str, Mapping[str, Any]]) -> str:
-    """A row for each named model, and a line on how they were scored."""
-    sheet = score_sheet(scores)
-    return f"{sheet_table(sheet)}\n{sheet.note}"
-
-
-def printable(name: str) -> str:
+def printable(name: object) -> str:
     """A line break or an escape code in a name must not reach the terminal."""
-    return name if name.isprintable() else repr(str(name))
+    return str(name) if str(name).isprintable() else repr(str(name))

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--link",
         action=argparse.BooleanOptionalAction,
-        help="give a person one number in all cameras and on every return (default: with several cameras)",
+        help="give a person one track ID in all cameras and on every return (default: with several cameras)",
     )
     add(
         "--link-threshold",
@@ -40,16 +40,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="the least similarity that links (default: 0.5 to 0.7)",
     )
-    add("--video", action="store_true", help="also write DIR/NAME.tracks.mp4, with numbered boxes")
+    add("--video", action="store_true", help="also write DIR/NAME.tracks.mp4, with boxes and track IDs")
     add("--crops", action="store_true", help="also write DIR/crops, ready to be --target")
     add("--json", action="store_true", help="print the summary as JSON")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax.inference.model import load
+    from reidjax.reid.model import load
     from reidjax.tracking.cameras import open_cameras
-    from reidjax.tracking.detector import Detector
-    from reidjax.tracking.job import Job
+    from reidjax.tracking.detectors.transformers import TransformersDetector
+    from reidjax.tracking.job import TrackingJob
 
     cameras = open_cameras(arguments.inputs, arguments.detections, arguments.truth, bool(arguments.detector))
     link = arguments.link
@@ -57,9 +57,11 @@ def run(arguments: argparse.Namespace) -> None:
         link = len(cameras) > 1 and all(camera.footage.has_pictures for camera in cameras)
     names = ("online", "video", "crops", "min_score", "link_threshold")
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    job = Job(cameras, Path(arguments.out).expanduser(), link, **options)
+    job = TrackingJob(cameras, Path(arguments.out).expanduser(), link, **options)
     model = load(arguments.model, arguments.precision)
-    summary = job.run(model, Detector(arguments.detector, job.min_score) if arguments.detector else None)
+    summary = job.run(
+        model, TransformersDetector(arguments.detector, job.min_score) if arguments.detector else None
+    )
     print(json.dumps(summary, indent=2) if arguments.json else _described(summary, job.out))
 
 

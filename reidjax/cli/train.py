@@ -2,10 +2,14 @@
 
 import argparse
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from reidjax.cli.options import add_folders
-from reidjax.cli.tables import score_table
+from reidjax.cli.tables import plain
 from reidjax.errors import UserError
+
+if TYPE_CHECKING:
+    from reidjax.data.argument import DataArgument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,40 +40,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from reidjax import parallel
+    from reidjax.data.argument import DataArgument
 
     if arguments.distributed:
         parallel.join_hosts()
-    train_and_report(
-        arguments.config,
-        arguments.overrides,
-        arguments.source,
-        arguments.target,
-        arguments.workdir,
-        arguments.source_folders,
-        arguments.target_folders,
-    )
+    source = DataArgument(arguments.source, arguments.source_folders)
+    target = DataArgument(arguments.target, arguments.target_folders)
+    train_and_report(arguments.config, arguments.overrides, source, target, arguments.workdir)
 
 
 def train_and_report(
-    choice: str,
-    overrides: Mapping[str, str],
-    source: str | None,
-    target: str | None,
-    workdir: str,
-    source_folders: str | None = None,
-    target_folders: str | None = None,
+    choice: str, overrides: Mapping[str, str], source: "DataArgument", target: "DataArgument", workdir: str
 ) -> None:
     import jax
 
     from reidjax import parallel, progress
+    from reidjax.api import train
     from reidjax.cli.config import read_config
-    from reidjax.methods.run import train
 
     name, values = read_config(choice, overrides)
-    if parallel.is_primary():
-        progress.say(f"{name} on {parallel.describe()}")
+    progress.say(f"{name} on {parallel.describe()}")
     try:
-        metrics = train(values, source, target, workdir, source_folders, target_folders)
+        metrics, evaluation = train(values, source, target, workdir)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -79,8 +71,8 @@ def train_and_report(
         ) from None
     if parallel.is_primary():
         print(
-            score_table(metrics["scores"])
-            if metrics["scores"]
+            plain(evaluation.table(metrics["scores"]))
+            if evaluation and metrics["scores"]
             else "There is no labelled test set to score on."
         )
         print(f"The model is in {workdir.rstrip('/')}/model")

@@ -12,14 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax import files, progress
-    from reidjax.data.layouts import read_dataset
-    from reidjax.inference.keypoint_model import load
-    from reidjax.inference.translation import write_translated
+    from reidjax import files
+    from reidjax.data.argument import DataArgument
+    from reidjax.keypoints.model import load
+    from reidjax.keypoints.translation import write_translated
 
-    dataset = read_dataset(arguments.data, arguments.folders)
-    for remark in dataset.remarks():
-        progress.say(remark)
+    dataset = DataArgument(arguments.data, arguments.folders).dataset()
     model = load(arguments.model, arguments.precision)
     with files.new_folder(arguments.out) as folder:
         count = write_translated(folder, model, dataset)

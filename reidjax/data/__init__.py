@@ -1,1 +1,1 @@
-"""Records, folder layouts, decoding, sampling, batches and augmentation."""
+"""Records, readers, decoding, prepared sets, sampling and batches."""

@@ -1,12 +1,11 @@
 """What training sees of a data set."""
 
-import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Int
 
-from reidjax.data.images import Pixels, Size, read_all, subset
+from reidjax.data.images import Pixels, Size, fingerprint, read_all, subset
 from reidjax.data.records import Dataset, Split, numbered
 from reidjax.errors import UserError
 
@@ -27,10 +26,16 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Source(Target):
-    """Images with their people too, numbered from 0."""
+class Source:
+    """Images with their cameras and people, numbered from 0. It is no kind of `Target`."""
 
+    pixels: Pixels
+    cameras: Int[np.ndarray, " n"]
+    fingerprint: str
     people: Int[np.ndarray, " n"]
+
+    def __len__(self) -> int:
+        return len(self.people)
 
 
 def load_target(dataset: Dataset, size: Size) -> Target:
@@ -80,7 +85,3 @@ def _training_split(dataset: Dataset) -> Split:
     if not len(dataset.train):
         raise UserError(f"{dataset.root} has no training images. `reidjax inspect` shows what it holds.")
     return dataset.train
-
-
-def fingerprint(*arrays: np.ndarray) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]

@@ -16,32 +16,36 @@ from reidjax.data.packed import PackedImage
 from reidjax.errors import UserError
 from reidjax.threads import slices, threaded
 
-ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
-Size = tuple[int, int]
 
-MOST_PIXELS = 50_000_000
-FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+@dataclass(frozen=True, slots=True)
+class Crop:
+    """The part of an image file within a box."""
 
-
-class Crop(str):
-    """An image's path, which stands wherever one does, for the part of that image within a box."""
-
-    __slots__ = ("box", "whole")
-
+    path: str
     box: tuple[int, int, int, int]
     """Left, top, right and bottom."""
     whole: tuple[int, int]
     """The width and height of the image that the box was drawn on."""
 
-    def __new__(cls, path: str, box: tuple[int, int, int, int], whole: tuple[int, int]) -> "Crop":
-        crop = super().__new__(cls, path)
-        crop.box, crop.whole = box, whole
-        return crop
+    def __str__(self) -> str:
+        return self.path
+
+
+StoredImage = str | os.PathLike[str] | PackedImage | Crop
+ImageLike = StoredImage | Image.Image | np.ndarray
+Size = tuple[int, int]
+
+MOST_PIXELS = 50_000_000
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+GREY = 127.5
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def listed(images: ImageLike | Iterable[ImageLike]) -> list[ImageLike]:
     """One image or several, as a list."""
-    single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 0) in (2, 3)
+    single = isinstance(images, str | os.PathLike | PackedImage | Crop | Image.Image) or getattr(
+        images, "ndim", 0
+    ) in (2, 3)
     return [images] if single else list(images)  # type: ignore[arg-type, list-item]
 
 
@@ -54,7 +58,7 @@ def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
 
 def upright(image: ImageLike) -> Image.Image:
     """One image at its own size, turned as its EXIF data says."""
-    if isinstance(image, str | os.PathLike):
+    if isinstance(image, str | os.PathLike | PackedImage | Crop):
         return _open(image)[0]
     if not isinstance(image, Image.Image):
         array = np.asarray(image)
@@ -72,7 +76,7 @@ def upright(image: ImageLike) -> Image.Image:
     return ImageOps.exif_transpose(image)
 
 
-def checked_bytes(path: str) -> bytes:
+def checked_bytes(path: StoredImage) -> bytes:
     """The contents of a file that decodes."""
     return _open(path)[1]
 
@@ -81,11 +85,11 @@ def digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
-def _open(path: str | os.PathLike[str]) -> tuple[Image.Image, bytes]:
+def _open(path: StoredImage) -> tuple[Image.Image, bytes]:
     """The upright image, and the bytes that it came from."""
     content = path.read_bytes() if isinstance(path, PackedImage) else None
     try:
-        content = content or Path(path).read_bytes()
+        content = content or Path(path if isinstance(path, os.PathLike) else str(path)).read_bytes()
         image = Image.open(io.BytesIO(content), formats=FORMATS)
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
@@ -145,7 +149,7 @@ class Stream:
 Pixels = np.ndarray | Stream
 
 
-def read_all(paths: Sequence[str], size: Size, title: str) -> tuple[Pixels, np.ndarray]:
+def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> tuple[Pixels, np.ndarray]:
     """Decodes every file once, so that a broken one is found now, and returns each file's digest too.
 
     The pixels are kept if they take under an eighth of the machine's memory, and streamed otherwise.
@@ -178,3 +182,7 @@ def subset(pixels: Pixels, rows: slice | Int[np.ndarray, " n"]) -> Pixels:
     if isinstance(pixels, Stream):
         return Stream([pixels.images[row] for row in np.arange(len(pixels))[rows]], pixels.size)
     return pixels[rows]
+
+
+def fingerprint(*arrays: np.ndarray) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]

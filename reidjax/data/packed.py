@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ class Pack:
         self.file, self._count = file, count
         self._reader: Any = None
         self._opening = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process opens the file for itself."""
+        return Pack, (self.file, self._count)
 
     def record(self, row: int) -> bytes:
         try:
@@ -47,21 +52,19 @@ class Pack:
         return reader
 
 
-class PackedImage(str):
-    """An image's name, which stands wherever a path does, and knows where the file's bytes are."""
+@dataclass(frozen=True, slots=True)
+class PackedImage:
+    """An image's name, and where its file's bytes are."""
 
-    __slots__ = ("digest", "length", "pack", "row", "start")
-
+    name: str
     pack: Pack
     row: int
     start: int
     length: int
     digest: int
 
-    def __new__(cls, name: str, pack: Pack, row: int, start: int, length: int, digest: int) -> "PackedImage":
-        image = super().__new__(cls, name)
-        image.pack, image.row, image.start, image.length, image.digest = pack, row, start, length, digest
-        return image
+    def __str__(self) -> str:
+        return self.name
 
     def read_bytes(self) -> bytes:
         return self.pack.record(self.row)[self.start : self.start + self.length]

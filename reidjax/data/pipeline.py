@@ -2,23 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from typing import NamedTuple
 
 import grain
 import numpy as np
 
 from reidjax import parallel
-from reidjax.data.images import Pixels
-from reidjax.data.sampling import Sampler
+from reidjax.data.sampling import BatchStream
 
 Batch = dict[str, dict[str, np.ndarray]]
-
-
-class BatchStream(NamedTuple):
-    """A sampler, and the columns that it picks rows of: the images, and whatever labels go with them."""
-
-    sampler: Sampler
-    columns: Mapping[str, Pixels]
 
 
 def batches(streams: Mapping[str, BatchStream], steps: range) -> Iterator[Batch]:
@@ -30,7 +21,7 @@ def batches(streams: Mapping[str, BatchStream], steps: range) -> Iterator[Batch]
     def gather(start: int) -> Batch:
         batch = {}
         for name, (sampler, columns) in streams.items():
-            rows = parallel.deal(np.stack([sampler(step) for step in range(start, start + steps.step)]))
+            rows = parallel.shard(np.stack([sampler(step) for step in range(start, start + steps.step)]))
             batch[name] = {key: column[rows] for key, column in columns.items()}
         return batch
 

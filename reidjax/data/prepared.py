@@ -60,7 +60,7 @@ def read_prepared(folder: epath.Path) -> Dataset:
                 name: _split(folder, name, index.splits[name]) for name in SPLITS if name in index.splits
             }
             layout = f"prepared from: {index.layout}"
-            return Dataset(str(folder), layout, **splits, passed_over={}, notes=index.notes)
+            return Dataset(str(folder), layout, **splits, skipped={}, notes=index.notes)
     except ValueError:
         raise UserError(f"{folder / INDEX} is damaged. Copy or prepare the set again.") from None
     raise UserError(f"{folder} has format version {version}, from a newer reidjax. Upgrade reidjax.")
@@ -83,22 +83,17 @@ def write_prepared(dataset: Dataset, out: files.PathLike) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{out} exists already. Remove it, or choose another --out.")
     tfds = require("tensorflow_datasets")
-    remote = "://" in str(target)
-    if not remote:
-        target = target.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", dir=None if remote else target.parent) as scratch:
-        folder = Path(scratch, NAME)
-        folder.mkdir()
-        try:
-            _write(tfds, dataset, folder)
-        except RuntimeError as error:
-            # ArrayRecord's error for a full disk, among others.
-            raise UserError(f"Cannot write {out}: {error}") from None
-        if remote:
-            _upload(folder, target)
+    try:
+        if "://" in str(target):
+            with tempfile.TemporaryDirectory() as scratch:
+                _write(tfds, dataset, Path(scratch))
+                _upload(Path(scratch), target)
         else:
-            folder.rename(target)
+            with files.new_folder(target) as folder:
+                _write(tfds, dataset, folder)
+    except RuntimeError as error:
+        # ArrayRecord's error for a full disk, among others.
+        raise UserError(f"Cannot write {out}: {error}") from None
 
 
 def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> None:
@@ -110,7 +105,7 @@ def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> None:
         {
             os.path.abspath(parent)
             for split in splits.values()
-            for parent in set(map(os.path.dirname, split.paths))
+            for parent in {os.path.dirname(str(path)) for path in split.paths}
         }
     )
     indices = {
@@ -132,7 +127,7 @@ def _write_split(split: Split, base: str, features: Any, file: Path) -> _SplitIn
 
     columns = {key: getattr(split, column) for key, column in LABELS.items()}
     index = _SplitIndex(
-        paths=[_text(os.path.relpath(path, base)) for path in split.paths],
+        paths=[_text(os.path.relpath(str(path), base)) for path in split.paths],
         labels={key: [_text(name) for name in names] for key, names in columns.items() if names is not None},
     )
 

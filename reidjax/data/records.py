@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Int
 
+from reidjax.data.packed import PackedImage
+
+ImageFile = str | PackedImage
+"""A path, or an image of a prepared set. `str` gives the name of either."""
+
 SPLITS = ("train", "query", "gallery")
 SPLIT_NAMES = {"train": "train", "query": "query", "gallery": "gallery", "test": "gallery"}
 """What users call the splits, in a manifest or as folders."""
@@ -15,7 +20,7 @@ SPLIT_NAMES = {"train": "train", "query": "query", "gallery": "gallery", "test":
 class Split:
     """Image files, with the names of their people, cameras and tracklets where those are known."""
 
-    paths: Sequence[str] = ()
+    paths: Sequence[ImageFile] = ()
     people: np.ndarray | None = None
     cameras: np.ndarray | None = None
     tracklets: np.ndarray | None = None
@@ -52,17 +57,17 @@ class Dataset:
     train: Split = Split()
     query: Split = Split()
     gallery: Split = Split()
-    passed_over: dict[str, int] = field(default_factory=dict)
+    skipped: dict[str, int] = field(default_factory=dict)
     """How many files were left out, by reason."""
     notes: tuple[str, ...] = ()
     """What was decided for the user."""
 
     def remarks(self) -> list[str]:
-        return [*self.notes, *passed_over_lines(self.passed_over)]
+        return [*self.notes, *skipped_lines(self.skipped)]
 
 
-def passed_over_lines(passed_over: dict[str, int]) -> list[str]:
-    return [f"passed over {count:,} file{'s' * (count > 1)}: {why}" for why, count in passed_over.items()]
+def skipped_lines(skipped: dict[str, int]) -> list[str]:
+    return [f"skipped {count:,} file{'s' * (count > 1)}: {why}" for why, count in skipped.items()]
 
 
 def members(labels: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, " m"]]:

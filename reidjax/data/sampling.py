@@ -1,14 +1,23 @@
 """Which images go into each batch: a pure function of the seed, the step and the labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from reidjax.data.images import Pixels
 from reidjax.data.records import members
 
 Sampler = Callable[[int], Int[np.ndarray, " batch"]]
 Seed = tuple[int, ...]
+
+
+class BatchStream(NamedTuple):
+    """A sampler, and the columns that it picks rows of: the images, and whatever labels go with them."""
+
+    sampler: Sampler
+    columns: Mapping[str, Pixels]
 
 
 def shuffled(count: int, size: int, seed: Seed) -> Sampler:

@@ -1,1 +1,1 @@
-"""Skeletons, heatmaps and their scores. Arrays go in, and arrays come out."""
+"""People's joints: COCO data, networks, losses, methods and evaluation."""

@@ -10,13 +10,15 @@ Heatmaps = Float[Array, "... rows columns joints"]
 def gaussians(
     places: Float[Array, "... joints 2"], grid: tuple[int, int], stride: int, sigma: float
 ) -> Heatmaps:
-    """A bell of height 1 around each x and y (RegCycleGAN, Eq. 7). Places and `sigma` are in pixels."""
+    """A Gaussian of height 1 around each x and y (RegCycleGAN, Eq. 7). Places and `sigma` are in pixels."""
 
-    def bell(along: Array, cells: int) -> Array:
+    def gaussian(along: Array, cells: int) -> Array:
         centres = (np.arange(cells, dtype=np.float32)[:, None] + 0.5) * stride
         return jnp.exp(-0.5 * jnp.square((centres - along[..., None, :]) / sigma))
 
-    return bell(places[..., 1], grid[0])[..., None, :] * bell(places[..., 0], grid[1])[..., None, :, :]
+    return (
+        gaussian(places[..., 1], grid[0])[..., None, :] * gaussian(places[..., 0], grid[1])[..., None, :, :]
+    )
 
 
 def peaks(heatmaps: Float[Array, "n rows columns joints"], stride: int) -> Float[Array, "n joints 3"]:
@@ -35,7 +37,7 @@ def _at(places: Array, cells: int) -> Float[Array, "n cells joints"]:
 
 
 def _summit(profiles: Float[Array, "n cells joints"]) -> Float[Array, "n joints"]:
-    """The top of a parabola through the logarithms of three cells, which is exact for a bell."""
+    """The top of a parabola through the logarithms of three cells, which is exact for a Gaussian."""
     cells, best = profiles.shape[1], jnp.argmax(profiles, 1)
     middle, logs = jnp.minimum(jnp.maximum(best, 1), cells - 2), jnp.log(jnp.maximum(profiles, 1e-4))
     before, centre, after = ((logs * _at(middle + offset, cells)).sum(1) for offset in (-1, 0, 1))

@@ -1,1 +1,1 @@
-"""One self-contained HTML page for an evaluation, a search or a run."""
+"""One self-contained HTML page of tables, curves and rows of pictures."""

@@ -2,8 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -13,28 +12,9 @@ from PIL import Image
 from reidjax import files, progress
 from reidjax.data.images import ImageLike, decode
 from reidjax.errors import UserError
+from reidjax.report.blocks import Section
 
 THUMBNAIL = (128, 64)
-
-
-@dataclass(frozen=True)
-class Tile:
-    """A crop with its caption. `right` says whether it shows the query's person, where that is known."""
-
-    picture: str | None
-    name: str
-    caption: Sequence[str]
-    rank: int | None = None
-    right: bool | None = None
-
-
-@dataclass(frozen=True)
-class Strip:
-    """A query's frames, and its matches."""
-
-    heading: str
-    frames: Sequence[Tile]
-    matches: Sequence[Tile]
 
 
 def thumbnail(image: ImageLike) -> str:
@@ -50,7 +30,9 @@ def check_name(path: str | None) -> None:
         raise UserError(f"--report must end in .html, unlike {path}.")
 
 
-def write_page(path: files.PathLike, template: str, **values: Any) -> None:
+def write_page(
+    path: files.PathLike, title: str, facts: Mapping[str, Any], sections: Sequence[Section], alert: str = ""
+) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reidjax.report"),
         autoescape=True,
@@ -59,6 +41,9 @@ def write_page(path: files.PathLike, template: str, **values: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters["thousands"] = "{:,}".format
+    page = environment.get_template("page.html").render(
+        title=title, facts=facts, sections=sections, alert=alert
+    )
     # A file's name need not be valid UTF-8.
-    files.write_bytes(path, environment.get_template(template).render(values).encode(errors="replace"))
+    files.write_bytes(path, page.encode(errors="replace"))
     progress.say(f"The report is in {path}")

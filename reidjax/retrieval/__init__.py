@@ -1,1 +1,1 @@
-"""Neighbours, Jaccard distances, clustering, re-ranking and scores: arrays in, arrays out."""
+"""Neighbours, Jaccard distances, clustering, re-ranking, scores, search and stored embeddings."""

@@ -27,7 +27,7 @@ def break_down(
 
     def measure_query(query: int, distances: np.ndarray) -> np.ndarray:
         row = np.full(2 + len(cameras), np.nan)
-        matches, ignored = protocol.judge(query)
+        matches, ignored = protocol.matches_and_ignored(query)
         seen_by = protocol.gallery_cameras[matches]
         for camera in columns.keys() & set(seen_by):
             places = images[camera].searchsorted(matches[seen_by == camera])
@@ -46,7 +46,7 @@ def ranked_gallery(
     ranking: Ranking, protocol: Protocol, query: int
 ) -> tuple[Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
     """The gallery images that count for a query, in the order that is scored, and which are its matches."""
-    matches, ignored = protocol.judge(query)
+    matches, ignored = protocol.matches_and_ignored(query)
     right = np.isin(np.arange(len(ranking.gallery)), matches)
     order = np.lexsort((right, ranking.distances(query)))
     order = order[~np.isin(order, ignored)]

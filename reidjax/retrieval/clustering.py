@@ -9,9 +9,12 @@ from sklearn.cluster import DBSCAN
 
 from reidjax.errors import UserError
 from reidjax.retrieval import jaccard
-from reidjax.retrieval.inputs import checked_features, checked_labels, distinct_rows, unit
+from reidjax.retrieval.centroids import without_camera_means
+from reidjax.retrieval.inputs import checked_features, checked_labels, distinct_rows
 from reidjax.retrieval.jaccard import Encoding, Pairs
 from reidjax.threads import slices, threaded
+
+CAMERA_PRIOR = 20
 
 
 def pseudo_labels(
@@ -56,28 +59,9 @@ def pseudo_labels(
     if seen_by.max() == 0:
         encoding = jaccard.encode(vectors, k1, k2)
     else:
-        encoding = jaccard.encode_by_camera(without_camera_means(vectors, seen_by), seen_by, k1, k2)
+        centred = without_camera_means(vectors, seen_by, CAMERA_PRIOR, vectors.mean(axis=0))
+        encoding = jaccard.encode_by_camera(centred, seen_by, k1, k2)
     return dbscan(encoding, eps, min_samples, np.bincount(which), np.zeros(len(firsts), np.float32))[which]
-
-
-def without_camera_means(
-    features: Float[np.ndarray, "n d"], cameras: Int[np.ndarray, " n"]
-) -> Float[np.ndarray, "n d"]:
-    """Takes off what each camera adds to all its images.
-
-    The mean of a few images is mostly their people, so it is drawn towards the mean of all cameras.
-    """
-    prior = 20
-    counts = np.bincount(cameras)[:, None]
-    means = (label_sums(features, cameras) + prior * features.mean(axis=0)) / (counts + prior)
-    return unit(features - means.astype(np.float32)[cameras])
-
-
-def label_sums(features: Float[np.ndarray, "n d"], labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, "c d"]:
-    """The sum of each label's rows. Outliers are left out."""
-    rows = np.flatnonzero(labels >= 0)
-    entries = np.ones(len(rows), features.dtype), (labels[rows], rows)
-    return sparse.csr_array(entries, shape=(labels.max() + 1, len(labels))) @ features
 
 
 def dbscan(

@@ -5,12 +5,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from reidjax.errors import UserError
-
-
-def unit(vectors: Float[np.ndarray, "... d"]) -> Float[np.ndarray, "... d"]:
-    """Scales each vector to length one. Zero vectors stay zero."""
-    lengths = np.sqrt(np.einsum("...d,...d->...", vectors, vectors, dtype=np.float64))[..., None]
-    return vectors / np.where(lengths > 0, lengths, 1).astype(vectors.dtype)
+from reidjax.vectors import unit_length
 
 
 def checked_features(features: ArrayLike, name: str) -> Float[np.ndarray, "n d"]:
@@ -26,7 +21,7 @@ def checked_features(features: ArrayLike, name: str) -> Float[np.ndarray, "n d"]
     broken = np.flatnonzero(~np.isfinite(array).all(axis=1))
     if len(broken):
         raise UserError(f"`{name}` holds NaN or infinity in {len(broken)} rows, first in row {broken[0]}.")
-    return unit(array)
+    return unit_length(array)
 
 
 def checked_labels(labels: ArrayLike, name: str, count: int, of: str) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from reidjax.retrieval.neighbours import nearest, nearest_within
+from reidjax.retrieval.neighbours import nearest_by_camera, nearest_within
 from reidjax.threads import slices, threaded
 
 # The most products, or gathered weights, that one thread holds at a time.
@@ -59,13 +59,7 @@ def encode_by_camera(
     """The camera-aware form (Chen et al., 2024): separate lists within and across two or more cameras."""
     reach = [round(k1 / 6) + 1, round(2 * k1 / 3) + 1]
     depth = [max(1, round(k2 / 3)), round(2 * k2 / 3)]
-    within, across = (np.full((len(features), max(sizes)), -1) for sizes in zip(reach, depth, strict=True))
-    for camera in np.unique(cameras):
-        own, other = np.flatnonzero(cameras == camera), np.flatnonzero(cameras != camera)
-        found = nearest_within(features[own], within.shape[1]).indices
-        within[own, : found.shape[1]] = own[found]
-        found = nearest(features[own], features[other], across.shape[1]).indices
-        across[own, : found.shape[1]] = other[found]
+    within, across = (each.indices for each in nearest_by_camera(features, cameras, *map(max, reach, depth)))
     members = _reciprocal(np.hstack([within[:, : reach[0]], across[:, : reach[1]]]))
     averaged = _adjacency(np.hstack([within[:, : depth[0]], across[:, : depth[1]]]))
     return _weighed(features, members, averaged, np.ones(len(features)))

@@ -1,8 +1,8 @@
 """Exact nearest neighbours by cosine similarity, a block of queries at a time."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,44 +21,92 @@ class Neighbours(NamedTuple):
 
 
 def _similarities(keys: Float[Array, "d m"], queries: Float[Array, "n d"]) -> Float[Array, "n m"]:
-    # Accelerators round float32 products by default, which would change who is a neighbour.
+    # Accelerators round float32 matmuls by default, which would change who is a neighbour.
     return jnp.dot(queries, keys, precision=jax.lax.Precision.HIGHEST)
 
 
-def _top(keys: Float[Array, "d m"], queries: Float[Array, "n d"], k: int, group: int) -> tuple[Array, ...]:
-    """The k best lie in the k groups with the best maxima, and a maximum costs far less than a selection."""
-    grouped = _similarities(keys, queries).reshape(len(queries), -1, group)
-    _, groups = jax.lax.top_k(grouped.max(axis=2), k)
-    finalists = jnp.take_along_axis(grouped, groups[:, :, None], axis=1, mode="promise_in_bounds")
-    best, places = jax.lax.top_k(finalists.reshape(len(queries), -1), k)
-    indices = jnp.take_along_axis(groups, places // group, axis=1) * group + places % group
-    return indices, best, grouped.min(axis=(1, 2))
+def top_k(
+    maxima: Float[Any, "n groups"], members: Callable[[Any], Any], k: int, largest: Callable[..., Any]
+) -> tuple[Int[Any, "n k"], Float[Any, "n k"]]:
+    """Each query's `k` best keys and their similarities, from the maxima of consecutive groups of keys.
+
+    The k best lie in the k groups with the best maxima, and a maximum costs far less than a selection.
+    `members` gives the (n, chosen, group) similarities of (n, chosen) groups, and `largest` is
+    `jax.lax.top_k` or its like on the host.
+    """
+    _, groups = largest(maxima, min(k, maxima.shape[1]))
+    finalists = members(groups)
+    count, _, group = finalists.shape
+    best, places = largest(finalists.reshape(count, -1), k)
+    return groups[np.arange(count)[:, None], places // group] * group + places % group, best
+
+
+class _Keys(NamedTuple):
+    """Keys in groups that each hold one camera's. Copies of a camera's last key fill its last group."""
+
+    vectors: Float[Any, "d slots"]
+    rows: Int[np.ndarray, "groups group"]
+    """The row that each slot holds, or -1 for a copy."""
+    cameras: Int[np.ndarray, " groups"]
+
+
+def _grouped(keys: Float[np.ndarray, "m d"], cameras: Int[np.ndarray, " m"], k: int) -> _Keys:
+    sizes = np.bincount(cameras)
+    group = 1 << int(math.log2(max(1, min(math.sqrt(len(keys) / k), len(keys) / len(sizes) / 4))))
+    slots = -(-sizes // group) * group
+    owners = np.repeat(np.arange(len(sizes)), slots)
+    places = np.arange(len(owners)) - (slots.cumsum() - slots)[owners]
+    starts = sizes.cumsum() - sizes
+    rows = np.argsort(cameras, kind="stable")[starts[owners] + np.minimum(places, sizes[owners] - 1)]
+    return _Keys(keys[rows].T, np.where(places < sizes[owners], rows, -1).reshape(-1, group), owners[::group])
+
+
+def _lists(keys: _Keys, queries: Float[Array, "n d+1"], counts: tuple[int, ...]) -> list[Neighbours]:
+    """The nearest in the query's camera, which is its last column, and for a second count in all others."""
+    grouped = _similarities(keys.vectors, queries[:, :-1]).reshape(len(queries), *keys.rows.shape)
+    maxima, farthest, own = grouped.max(axis=2), grouped.min(axis=(1, 2)), queries[:, -1:] == keys.cameras
+
+    def among(allowed: Any, k: int) -> Any:
+        def members(groups: Array) -> Array:
+            chosen = jnp.take_along_axis(grouped, groups[:, :, None], axis=1, mode="promise_in_bounds")
+            counted = jnp.take_along_axis(allowed, groups, axis=1)[:, :, None] & (keys.rows[groups] >= 0)
+            return jnp.where(counted, chosen, -jnp.inf)
+
+        slots, best = top_k(jnp.where(allowed, maxima, -jnp.inf), members, k, jax.lax.top_k)
+        return jnp.where(best > -jnp.inf, keys.rows.ravel()[slots], -1), best, farthest
+
+    return [Neighbours(*among(allowed, k)) for allowed, k in zip((own, ~own), counts, strict=False)]
+
+
+def _search(queries: np.ndarray, cameras: np.ndarray, keys: _Keys, *counts: int) -> list[Neighbours]:
+    rows = np.column_stack([queries, cameras.astype(queries.dtype)])
+    blocks = parallel.map_rows(_lists, parallel.Replicated(keys), rows, counts, block=256, blocks_per_call=8)
+    return parallel.concatenate(blocks)
 
 
 def nearest(queries: Float[np.ndarray, "n d"], keys: Float[np.ndarray, "m d"], k: int) -> Neighbours:
     """The `k` keys most similar to each query, or all keys where there are fewer."""
     k = min(k, len(keys))
-    group = 1 << int(math.log2(len(keys) / k) / 2)
-    # Keys that fill no whole group are few; padding would need a mask over every product instead.
-    whole = len(keys) - len(keys) % group
-    blocks = parallel.map_rows(_top, keys[:whole].T, queries, k, group, block=256, blocks_per_call=8)
-    indices, similarities, farthest = parallel.concatenate(blocks)
-    if whole < len(keys):
-        rest = queries @ keys[whole:].T
-        farthest = np.minimum(farthest, rest.min(axis=1))
-        rows = np.flatnonzero(rest.max(axis=1) > similarities[:, -1])
-        merged = np.hstack([similarities[rows], rest[rows]])
-        names = np.hstack([indices[rows], np.tile(np.arange(whole, len(keys)), (len(rows), 1))])
-        order = np.argsort(-merged, axis=1, kind="stable")[:, :k]
-        similarities[rows] = np.take_along_axis(merged, order, axis=1)
-        indices[rows] = np.take_along_axis(names, order, axis=1)
-    return Neighbours(indices, similarities, farthest)
+    return _search(queries, np.zeros(len(queries)), _grouped(keys, np.zeros(len(keys), int), k), k)[0]
+
+
+def nearest_by_camera(
+    features: Float[np.ndarray, "n d"], cameras: Int[np.ndarray, " n"], within: int, across: int
+) -> tuple[Neighbours, Neighbours]:
+    """Each row's nearest in its own camera, headed by itself, and in all others. -1 pads a short list."""
+    counts = min(within, len(features)), min(across, len(features))
+    own, others = _search(features, cameras, _grouped(features, cameras, max(counts)), *counts)
+    return _self_first(own), others
 
 
 def nearest_within(features: Float[np.ndarray, "n d"], k: int) -> Neighbours:
-    """`nearest` among the rows themselves. Each row heads its own list, whatever the rounding."""
-    found = nearest(features, features, k)
-    for row in np.flatnonzero(found.indices[:, 0] != np.arange(len(features))):
+    """`nearest` among the rows themselves, each of which heads its own list."""
+    return _self_first(nearest(features, features, k))
+
+
+def _self_first(found: Neighbours) -> Neighbours:
+    """Rounding can put a near copy of a row before the row itself."""
+    for row in np.flatnonzero(found.indices[:, 0] != np.arange(len(found.indices))):
         others = found.indices[row][found.indices[row] != row]
         found.indices[row] = [row, *others[: found.indices.shape[1] - 1]]
     return found
@@ -69,6 +117,6 @@ def similarity_blocks(
 ) -> Iterator[tuple[slice, Float[np.ndarray, "block m"]]]:
     """Yields runs of queries with their similarities to every key."""
     start = 0
-    for block in parallel.map_rows(_similarities, keys.T, queries, block=128):
+    for block in parallel.map_rows(_similarities, parallel.Replicated(keys.T), queries, block=128):
         yield slice(start, start + len(block)), block
         start += len(block)

@@ -51,14 +51,16 @@ class Protocol:
             self.gallery_people[self._by_person], self.query_people[:, None] + [0, 1]
         )
 
-    def judge(self, query: int) -> tuple[Int[np.ndarray, " matches"], Int[np.ndarray, " ignored"]]:
+    def matches_and_ignored(
+        self, query: int
+    ) -> tuple[Int[np.ndarray, " matches"], Int[np.ndarray, " ignored"]]:
         """The query's person in other cameras, and in its own."""
         same_person = self._by_person[slice(*self._spans[query])]
         same_camera = self.gallery_cameras[same_person] == self.query_cameras[query]
         return same_person[~same_camera], same_person[same_camera]
 
     def matched_queries(self) -> int:
-        return sum(len(self.judge(query)[0]) > 0 for query in range(len(self._spans)))
+        return sum(len(self.matches_and_ignored(query)[0]) > 0 for query in range(len(self._spans)))
 
 
 def _shared_codes(query: np.ndarray, gallery: np.ndarray) -> list[np.ndarray]:
@@ -113,7 +115,9 @@ def evaluate_retrieval(
 
 def score_ranking(ranking: Ranking, protocol: Protocol, ap_formula: ApFormula) -> Scores:
     """The scores of a ranking in which at least one query has a match."""
-    measured = ranking.map(lambda query, distances: measure(distances, *protocol.judge(query), ap_formula))
+    measured = ranking.map(
+        lambda query, distances: measure(distances, *protocol.matches_and_ignored(query), ap_formula)
+    )
     precisions, first_ranks, penalties = np.array([each for each in measured if each]).T
     cmc = tuple(100 * float(np.mean(first_ranks <= rank)) for rank in range(1, 51))
     return Scores(

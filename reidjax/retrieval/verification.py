@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from sklearn import metrics
 
 from reidjax.retrieval.scores import Protocol
 
@@ -49,7 +48,7 @@ def trial_pairs(protocol: Protocol) -> tuple[TrialPairs, TrialPairs] | None:
         pool_people, pool_cameras = protocol.gallery_people[pool], protocol.gallery_cameras[pool]
         rows = []
         for query in np.flatnonzero(np.isin(protocol.query_people, people)):
-            matches, _ = protocol.judge(int(query))
+            matches, _ = protocol.matches_and_ignored(int(query))
             others = pool[
                 (pool_people != protocol.query_people[query])
                 & (pool_cameras != protocol.query_cameras[query])
@@ -68,6 +67,8 @@ def verify(
     query: Float[np.ndarray, "q d"], gallery: Float[np.ndarray, "g d"], tuning: TrialPairs, scored: TrialPairs
 ) -> Verification:
     """Scores unit features on `scored`, at the threshold that is most accurate on `tuning`."""
+    from sklearn import metrics  # Slow to import, and loading a model should not pay for it.
+
     false_rates, true_rates, thresholds = metrics.roc_curve(tuning.same, tuning.similarities(query, gallery))
     # The curve starts at an infinite threshold.
     threshold = thresholds[1:][np.argmax((true_rates - false_rates)[1:])]
@@ -91,4 +92,6 @@ def roc_points(
     query: Float[np.ndarray, "q d"], gallery: Float[np.ndarray, "g d"], pairs: TrialPairs
 ) -> Float[np.ndarray, "2 points"]:
     """The percentages of false and of true pairs that are accepted, as the threshold falls."""
-    return 100 * np.array(metrics.roc_curve(pairs.same, pairs.similarities(query, gallery))[:2])
+    from sklearn.metrics import roc_curve
+
+    return 100 * np.array(roc_curve(pairs.same, pairs.similarities(query, gallery))[:2])

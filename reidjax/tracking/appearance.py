@@ -1,4 +1,4 @@
-"""What each track looks like, and how much a likeness says.
+"""Each track's appearance, and how much a similarity says.
 
 Footage labels itself: a track's boxes show one person. So what all boxes share (the camera's light) and
 what varies along a track (pose, background, a loose box) can be measured and played down. This is
@@ -11,20 +11,20 @@ from jaxtyping import Bool, Float, Int
 from scipy import linalg
 from threadpoolctl import ThreadpoolController
 
-from reidjax.retrieval.inputs import unit
+from reidjax.vectors import unit_length
 
 Features = Float[np.ndarray, "n d"]
 
-# Log odds of a perfect likeness, and what each multiple of one person's usual distance takes off.
+# Log odds of a perfect similarity, and what each multiple of one person's usual distance takes off.
 BEST, SLOPE = 12.0, 5.5
 LEAST_DISTANCE = 0.1
-LOOK_SECONDS = 10.0
+MEAN_SECONDS = 10.0
 WEAK_WEIGHT = 0.1
 SHRINKAGE = 0.5
 # The statistics follow about this many boxes, since the light changes.
 MEMORY = 20_000
 
-# These products are small, and BLAS's waiting threads would take the cores from the model.
+# These matmuls are small, and BLAS's waiting threads would take the cores from the model.
 _on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
@@ -32,7 +32,7 @@ class Appearance:
     """Rows are the live tracks."""
 
     def __init__(self, width: int) -> None:
-        self.looks = np.empty((0, width), np.float32)
+        self.means = np.empty((0, width), np.float32)
         """The mean of each track's recent features."""
         self._weights = np.empty(0)
         self._mean = np.zeros(width, np.float32)
@@ -48,14 +48,14 @@ class Appearance:
         return BEST - SLOPE * (1 - self._projected(first) @ self._projected(second).T) / self._usual
 
     def _projected(self, features: Features) -> Features:
-        return unit((features - self._mean) @ self._whitening)
+        return unit_length((features - self._mean) @ self._whitening)
 
     def start(self, features: Features) -> None:
-        self.looks = np.concatenate([self.looks, features])
+        self.means = np.concatenate([self.means, features])
         self._weights = np.append(self._weights, np.ones(len(features)))
 
     def keep(self, rows: Bool[np.ndarray, " tracks"]) -> None:
-        self.looks, self._weights = self.looks[rows], self._weights[rows]
+        self.means, self._weights = self.means[rows], self._weights[rows]
 
     def update(
         self,
@@ -65,9 +65,9 @@ class Appearance:
         seconds: Float[np.ndarray, " n"],
     ) -> None:
         """Gives tracks their next boxes, `seconds` after their last."""
-        changes, weights = features - self.looks[rows], np.where(strong, 1, WEAK_WEIGHT)
-        self._weights[rows] = self._weights[rows] * np.exp(-weights * seconds / LOOK_SECONDS) + weights
-        self.looks[rows] += (weights / self._weights[rows])[:, None] * changes
+        changes, weights = features - self.means[rows], np.where(strong, 1, WEAK_WEIGHT)
+        self._weights[rows] = self._weights[rows] * np.exp(-weights * seconds / MEAN_SECONDS) + weights
+        self.means[rows] += (weights / self._weights[rows])[:, None] * changes
         self._waiting += zip(features, changes, strict=True)
         # Refitting is cubic in the width, so it grows rarer as there is less to learn.
         if len(self._waiting) > 4 + self._count / 8:

@@ -11,16 +11,16 @@ from reidjax.tracking.appearance import Appearance, Features
 from reidjax.tracking.boxes import Detections, crowding
 
 MIN_SCORE, STRONG = 0.5, 0.9
-# A match is worth its log odds by motion and looks, plus a gate, less a cost for a doubtful track.
+# A match is worth its log odds by motion and appearance, plus a gate, less a cost for a doubtful track.
 GATE, WEAK_GATE = 13.0, 10.0
 TENTATIVE_COST, LOST_COST = 3.0, 1.5
 # The evidence that earns a track its identity: one box that scores 0.995, or four that score 0.8.
 CONFIRMED = 5.0
-# How long an unseen track is kept: before it is confirmed, by motion alone, and with looks.
+# How long an unseen track is kept: before it is confirmed, by motion alone, and with appearance.
 TENTATIVE_SECONDS, LOST_SECONDS, RECOVERY_SECONDS = 0.2, 1.5, 5.0
 
 
-class Matches(NamedTuple):
+class Assignment(NamedTuple):
     """For each box of a frame."""
 
     tracks: Int[np.ndarray, " n"]
@@ -47,7 +47,7 @@ class Association:
         self._tracks = np.empty(0, [("key", int), ("identity", int), ("seen", float), ("evidence", float)])
         self._time = -np.inf
 
-    def step(self, time: float, found: Detections, features: Features | None) -> Matches:
+    def step(self, time: float, found: Detections, features: Features | None) -> Assignment:
         """Takes a frame's usable boxes, with their features: in every frame, or in none."""
         if features is not None and self.appearance is None:
             self.appearance = Appearance(features.shape[1])
@@ -55,7 +55,7 @@ class Association:
         self._forget(before)
         keys, identities = np.full((2, len(found.boxes)), -1)
         if not len(found.boxes):
-            return Matches(keys, identities)
+            return Assignment(keys, identities)
         self.view = self.view.including(found.boxes)
         measured, strong = motion.measure(*found), found.scores >= max(STRONG, self._min_score)
         elapsed, lost = time - self._tracks["seen"], self._tracks["seen"] < before
@@ -65,9 +65,9 @@ class Association:
         # Whoever comes in where another went out is someone else.
         odds[lost & self.view.outside(states)] = -np.inf
         if self.appearance and features is not None:
-            likeness = self.appearance.log_odds(self.appearance.looks, features)
-            # A half-hidden person looks like nobody, so a weak box's looks never count against a match.
-            odds += np.where(strong, likeness, np.maximum(likeness, 0))
+            by_appearance = self.appearance.log_odds(self.appearance.means, features)
+            # A half-hidden person looks like nobody, so a weak box's appearance never counts against a match.
+            odds += np.where(strong, by_appearance, np.maximum(by_appearance, 0))
 
         rows, columns = _matched(odds, strong)
         fresh = _newcomers(found, columns, strong, self._min_score)
@@ -84,7 +84,7 @@ class Association:
         for row in np.flatnonzero((tracks["identity"] < 0) & (tracks["evidence"] >= CONFIRMED)):
             tracks["identity"][row] = self._confirmed = self._confirmed + 1
         keys[columns], identities[columns] = tracks["key"][rows], tracks["identity"][rows]
-        return Matches(keys, identities)
+        return Assignment(keys, identities)
 
     def _forget(self, before: float) -> None:
         patience = RECOVERY_SECONDS if self.appearance else LOST_SECONDS

@@ -8,11 +8,11 @@ import numpy as np
 
 from reidjax import progress
 from reidjax.errors import UserError
-from reidjax.tracking.frames import Footage
-from reidjax.tracking.mot import Rows, read_rows
+from reidjax.tracking.footage.frames import Footage
+from reidjax.tracking.footage.mot import MotRows, read_rows
+from reidjax.tracking.footage.sequence import ImageSequence
+from reidjax.tracking.footage.video import Video
 from reidjax.tracking.scoring import Truth
-from reidjax.tracking.sequence import ImageSequence
-from reidjax.tracking.video import Video
 
 DETECTIONS, TRUTH = "det/det.txt", "gt/gt.txt"
 
@@ -21,7 +21,7 @@ DETECTIONS, TRUTH = "det/det.txt", "gt/gt.txt"
 class Camera:
     name: str
     footage: Footage
-    detections: Rows | None
+    detections: MotRows | None
     """None where a detector finds them."""
     truth: Truth | None
     files: Sequence[Path]
@@ -79,7 +79,7 @@ def _names(paths: Sequence[Path]) -> list[str]:
     )
 
 
-def _detections(path: Path) -> Rows:
+def _detections(path: Path) -> MotRows:
     rows, _ = read_rows(path)
     if rows.scores.max(initial=0) > 1:
         progress.say(f"{path} has scores above 1, which all count as certain. Scale them to run from 0 to 1")

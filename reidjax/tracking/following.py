@@ -1,6 +1,6 @@
 """One pass over a camera's footage: detect, embed and associate."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,16 +8,15 @@ import numpy as np
 from reidjax import progress
 from reidjax.data.images import decode
 from reidjax.errors import UserError
-from reidjax.inference.model import Model
+from reidjax.reid.model import ReidModel
 from reidjax.tracking.boxes import Detections, Picture, cut_out, usable
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.frames import BrokenOff, Frame
+from reidjax.tracking.detectors import Detector
+from reidjax.tracking.footage.frames import BrokenOff, Frame
 from reidjax.tracking.tracklets import Recorder
 
 # Several frames' crops are embedded at once: a call has a fixed cost, and compiles anew for each size.
 BATCH = 256
-
-Detect = Callable[[Picture], Detections]
 
 
 @dataclass
@@ -27,7 +26,7 @@ class Followed:
     warnings: list[str] = field(default_factory=list)
 
 
-def follow(camera: Camera, model: Model, detect: Detect | None, min_score: float) -> Followed:
+def follow(camera: Camera, model: ReidModel, detect: Detector | None, min_score: float) -> Followed:
     """Tracks to the end of the footage, or to where it breaks off."""
     followed = Followed(Recorder(min_score))
     waiting: list[tuple[int, float, Detections]] = []
@@ -47,15 +46,13 @@ def follow(camera: Camera, model: Model, detect: Detect | None, min_score: float
             flush()
         waiting.append((frame.number, frame.time, found))
         if frame.picture is not None:
-            crops += [
-                np.array(decode(crop, model.encoder.size)) for crop in cut_out(frame.picture, found.boxes)
-            ]
+            crops += [np.array(decode(crop, model.size)) for crop in cut_out(frame.picture, found.boxes)]
     flush()
     return followed
 
 
 def _detected(
-    camera: Camera, detect: Detect | None, min_score: float, followed: Followed
+    camera: Camera, detect: Detector | None, min_score: float, followed: Followed
 ) -> Iterator[tuple[Frame, Detections]]:
     """Each frame with its usable boxes. What the user should know of them goes into `followed`."""
     rows, unusable, strong, time = camera.detections, 0, False, 0.0
@@ -64,7 +61,7 @@ def _detected(
             for frame in camera.footage.frames():
                 if rows is None:
                     assert detect is not None and frame.picture is not None
-                    boxes, scores = detect(frame.picture)
+                    boxes, scores = detect([frame.picture])[0]
                 else:
                     _, _, boxes, scores = rows.take(rows.at(frame.number))
                 kept = usable(boxes, frame.picture)
@@ -86,9 +83,7 @@ def _detected(
                 f"{rows.frames.max()}. It broke off there, or they belong to other footage"
             )
     if unusable:
-        followed.warnings.append(
-            f"passed over {unusable:,} boxes that have no size or lie outside the picture"
-        )
+        followed.warnings.append(f"skipped {unusable:,} boxes that have no size or lie outside the picture")
     if not strong:
         followed.warnings.append(
             f"no detection scores {min_score:g} or more, so no track starts. See --min-score"

@@ -11,20 +11,21 @@ from reidjax import progress
 from reidjax.data.records import members
 from reidjax.errors import UserError
 from reidjax.extras import require
-from reidjax.inference.model import Model
+from reidjax.reid.model import ReidModel
 from reidjax.tracking import pictures
 from reidjax.tracking.association import MIN_SCORE
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.following import Detect, follow
+from reidjax.tracking.detectors import Detector
+from reidjax.tracking.following import follow
+from reidjax.tracking.footage.mot import MotRows, write_rows
 from reidjax.tracking.joining import filled
 from reidjax.tracking.linking import link_tracklets
-from reidjax.tracking.mot import Rows, write_rows
 from reidjax.tracking.scoring import score
 from reidjax.tracking.tracklets import Tracklets
 
 
 @dataclass(frozen=True)
-class Job:
+class TrackingJob:
     cameras: Sequence[Camera]
     out: Path
     link: bool
@@ -51,7 +52,7 @@ class Job:
         if self.video:
             require("av")
 
-    def run(self, model: Model, detect: Detect | None = None) -> dict[str, Any]:
+    def run(self, model: ReidModel, detect: Detector | None = None) -> dict[str, Any]:
         """Writes the results, and returns what `--json` prints."""
         self.out.mkdir(parents=True, exist_ok=True)
         tracklets = []
@@ -74,14 +75,14 @@ class Job:
             with pictures.cropping(self.out / "crops", self.min_score) as crops:
                 for camera, length, each in zip(self.cameras, lengths, tracklets, strict=True):
                     crops.add(camera, length, each.rows)
-            summary["crops"] = crops.count
+            summary["crops"] = len(crops.rows)
         if self.video:
             for camera, length, rows in zip(self.cameras, lengths, tracks, strict=True):
                 pictures.write_video(self._video_file(camera), camera, length, rows)
         self._score(tracks, summary)
         return summary
 
-    def _tracks(self, tracklets: Sequence[Tracklets]) -> list[Rows]:
+    def _tracks(self, tracklets: Sequence[Tracklets]) -> list[MotRows]:
         # Gaps are filled before linking, since a person who left the view has no path in it.
         tracks = [
             each.rows if self.online else filled(each.rows, camera.footage.frame_rate)
@@ -99,7 +100,7 @@ class Job:
             for index, rows in enumerate(tracks)
         ]
 
-    def _score(self, tracks: Sequence[Rows], summary: dict[str, Any]) -> None:
+    def _score(self, tracks: Sequence[MotRows], summary: dict[str, Any]) -> None:
         known = {
             camera.name: (camera.truth, rows)
             for camera, rows in zip(self.cameras, tracks, strict=True)

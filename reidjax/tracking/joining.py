@@ -11,24 +11,24 @@ from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite
 from reidjax.data.records import members
 from reidjax.tracking import motion
 from reidjax.tracking.association import Association
-from reidjax.tracking.mot import Rows
+from reidjax.tracking.footage.mot import MotRows
 
 GATE = 11.0
-# The longest gap that is bridged: by motion alone, and with looks.
+# The longest gap that is bridged: by motion alone, and with appearance.
 BLIND_GAP_SECONDS, GAP_SECONDS = 1.0, 5.0
 HISTORY = 20
 SMOOTHING_SECONDS = 0.3
 
 
 def join(
-    tracks: Rows,
+    tracks: MotRows,
     times: Float[np.ndarray, " n"],
     sums: Float[np.ndarray, "tracks d"] | None,
     seen: Association,
 ) -> Int[np.ndarray, " tracks"]:
     """Each track's tracklet. Tracks are numbered from 0 as they start, and `sums` adds up their features.
 
-    Unlike the online tracker, this knows where the later track is heading, and all of its looks.
+    Unlike the online tracker, this knows where the later track is heading, and all of its features.
     """
     groups = members(tracks.identities)
     lasts, firsts = (np.array([group[end] for group in groups]) for end in (-1, 0))
@@ -52,7 +52,7 @@ def join(
     return _chained(len(groups), *map(np.concatenate, zip(*edges, strict=True)))
 
 
-def _final_states(tracks: Rows, times: np.ndarray, groups: list[np.ndarray]) -> motion.States:
+def _final_states(tracks: MotRows, times: np.ndarray, groups: list[np.ndarray]) -> motion.States:
     """The filter's state after each group's last boxes."""
     recent = np.array([group[np.arange(len(group) - HISTORY, len(group)).clip(0)] for group in groups]).T
     states = motion.started(motion.measure(tracks.boxes[recent[0]], tracks.scores[recent[0]]))
@@ -75,7 +75,7 @@ def _chained(
     return connected_components(links[:count, :count], directed=False)[1]
 
 
-def filled(rows: Rows, frame_rate: float) -> Rows:
+def filled(rows: MotRows, frame_rate: float) -> MotRows:
     """Every identity in every frame from its first to its last, on a smoothed path. Boxes in gaps score 0."""
     parts = [rows.take(slice(0))]
     for group in members(rows.identities):
@@ -90,6 +90,6 @@ def filled(rows: Rows, frame_rate: float) -> Rows:
         boxes = gaussian_filter1d(padded, SMOOTHING_SECONDS * frame_rate, axis=0, radius=margin)[margin:][
             : len(frames)
         ]
-        parts.append(Rows(frames, np.full(len(frames), known.identities[0]), boxes, scores))
-    whole = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(MotRows(frames, np.full(len(frames), known.identities[0]), boxes, scores))
+    whole = MotRows(*map(np.concatenate, zip(*parts, strict=True)))
     return whole.take(np.argsort(whole.frames, kind="stable"))

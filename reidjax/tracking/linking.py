@@ -7,16 +7,15 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from reidjax.errors import UserError
-from reidjax.retrieval.clustering import label_sums
-from reidjax.retrieval.inputs import checked_features, checked_labels, unit
+from reidjax.retrieval.centroids import without_camera_means
+from reidjax.retrieval.inputs import checked_features, checked_labels
 from reidjax.retrieval.neighbours import nearest_within
 
 LOWEST, HIGHEST = 0.5, 0.8
 # People in like clothes are nearer than chance would put them.
 LOOKALIKES = 1.15
 NEIGHBOURS = 30
-# The mean of a few tracklets is mostly their people, so it is taken with this many zeros.
-PRIOR = 10
+CAMERA_PRIOR = 10
 
 
 def link_tracklets(
@@ -45,8 +44,7 @@ def link_tracklets(
         )
     if threshold is not None and not 0 < threshold <= 1:
         raise UserError(f"The threshold for linking must lie above 0 and at most at 1, not {threshold}.")
-    means = label_sums(vectors, seen_by) / (np.bincount(seen_by)[:, None] + PRIOR)
-    vectors = unit(vectors - means.astype(np.float32)[seen_by])
+    vectors = without_camera_means(vectors, seen_by, CAMERA_PRIOR, 0)
     threshold = threshold or _by_chance(vectors)
 
     def together(first: list[int], second: list[int]) -> bool:

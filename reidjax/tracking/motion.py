@@ -1,7 +1,7 @@
 """A constant-velocity Kalman filter in continuous time, for many boxes at once.
 
 A box is its centre's x and y, its width and its height. The four are filtered apart, so each needs five
-numbers: value, velocity, their variances and their covariance. Noise is measured in the box's heights
+numbers: value, velocity, their variances and their covariance. DropPath is measured in the box's heights
 and in seconds, so that one setting suits every resolution and frame rate.
 """
 

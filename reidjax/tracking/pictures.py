@@ -1,46 +1,60 @@
 """A second pass over the footage, once identities are known: the annotated video, and crops to adapt to."""
 
-import csv
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
-from reidjax import drawing, files, progress
+from reidjax import files, progress
+from reidjax.data.readers.manifests import write_manifest
 from reidjax.tracking.boxes import crowding, cut_out
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.frames import Frame
-from reidjax.tracking.mot import Rows
-from reidjax.tracking.video import recording
+from reidjax.tracking.footage.frames import Frame
+from reidjax.tracking.footage.mot import MotRows
+from reidjax.tracking.footage.video import recording
 
 # Frames closer than this show the same pose, and boxes that overlap more than this show two people.
 CROP_SECONDS, CROP_OVERLAP = 0.5, 0.2
 
 
-def write_video(path: Path, camera: Camera, length: int, tracks: Rows) -> None:
+def write_video(path: Path, camera: Camera, length: int, tracks: MotRows) -> None:
     with recording(path, camera.footage.frame_rate) as add:
         for frame in _replayed(camera, length, "video"):
             assert frame.picture is not None
             shown = tracks.take(tracks.at(frame.number))
-            add(drawing.numbered_boxes(frame.picture, shown.boxes, shown.identities), frame.time)
+            add(_numbered_boxes(frame.picture, shown.boxes, shown.identities), frame.time)
+
+
+def _numbered_boxes(picture: np.ndarray, boxes: np.ndarray, identities: np.ndarray) -> np.ndarray:
+    """A copy of an RGB picture, with each box (left, top, right, bottom) in its track ID's own colour."""
+    image = Image.fromarray(picture)
+    pen, size = ImageDraw.Draw(image), max(12, image.height // 40)
+    font = ImageFont.load_default(size)
+    for box, identity in zip(boxes.tolist(), identities.tolist(), strict=True):
+        # Steps of the golden angle keep near IDs far apart in hue.
+        colour = f"hsv({identity * 137.5 % 360}, 70%, 100%)"
+        corner = max(box[0], 0) + 3, max(box[1], 0)
+        left, _, right, bottom = pen.textbbox(corner, str(identity), font)
+        pen.rectangle(box, outline=colour, width=size // 6)
+        pen.rectangle((left - 3, corner[1], right + 3, bottom + 3), colour)
+        pen.text(corner, str(identity), "black", font)
+    return np.asarray(image)
 
 
 class Crops:
     """Crops in a folder per camera, and a manifest of them."""
 
-    def __init__(self, folder: Path, manifest: Any, min_score: float) -> None:
-        self._folder, self._manifest, self._min_score = folder, manifest, min_score
+    def __init__(self, folder: Path, min_score: float) -> None:
+        self._folder, self._min_score = folder, min_score
         self._numbers: dict[tuple[str, int], int] = {}
-        self.count = 0
+        self.rows: list[tuple[str, str, int]] = []
 
-    def add(self, camera: Camera, length: int, tracklets: Rows) -> None:
+    def add(self, camera: Camera, length: int, tracklets: MotRows) -> None:
         """Tracklets are numbered through all cameras. Links between them are guesses, and are left out."""
-        # The name starts the path too, and a spreadsheet would run one that begins like a formula.
-        name = re.sub(r"^(?=\W)", "_", camera.name)
+        name = camera.name
         (self._folder / name).mkdir()
         latest: dict[int, float] = {}
         for frame in _replayed(camera, length, "crops"):
@@ -55,20 +69,16 @@ class Crops:
                     number = self._numbers.setdefault((name, tracklet), len(self._numbers) + 1)
                     path = f"{name}/f{frame.number:06d}-t{number:05d}.jpg"
                     Image.fromarray(crop).save(self._folder / path, quality=95)
-                    self._manifest.writerow([path, name, number])
-                    self.count += 1
+                    self.rows.append((path, name, number))
 
 
 @contextmanager
 def cropping(folder: Path, min_score: float) -> Iterator[Crops]:
     """The folder appears once the block ends without an error."""
-    with (
-        files.new_folder(folder) as partial,
-        open(partial / "manifest.csv", "w", newline="", encoding="utf-8") as file,
-    ):
-        manifest = csv.writer(file)
-        manifest.writerow(["path", "camera", "tracklet"])
-        yield Crops(partial, manifest, min_score)
+    with files.new_folder(folder) as partial:
+        crops = Crops(partial, min_score)
+        yield crops
+        write_manifest(partial, ("path", "camera", "tracklet"), crops.rows)
 
 
 def _replayed(camera: Camera, length: int, title: str) -> Iterator[Frame]:

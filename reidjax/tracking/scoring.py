@@ -9,9 +9,9 @@ from scipy.optimize import linear_sum_assignment
 
 from reidjax.extras import require
 from reidjax.tracking.boxes import overlaps
-from reidjax.tracking.mot import Rows
+from reidjax.tracking.footage.mot import MotRows
 
-Truth = tuple[Rows, Int[np.ndarray, " n"]]
+Truth = tuple[MotRows, Int[np.ndarray, " n"]]
 """Ground truth and its classes, as `read_rows` gives them."""
 
 PEDESTRIAN = 1
@@ -19,7 +19,7 @@ PEDESTRIAN = 1
 DISTRACTORS = (2, 7, 8, 12)
 
 
-def score(cameras: Sequence[tuple[Truth, Rows]], shared_identities: bool = False) -> dict[str, float]:
+def score(cameras: Sequence[tuple[Truth, MotRows]], shared_identities: bool = False) -> dict[str, float]:
     """Percentages over all the cameras, each given by its ground truth and its tracks.
 
     With `shared_identities`, a number names one person in all the cameras, as in their ground truth.
@@ -33,7 +33,7 @@ def score(cameras: Sequence[tuple[Truth, Rows]], shared_identities: bool = False
     return {name.lower(): 100 * float(np.mean(results[name])) for name in ("HOTA", "IDF1", "MOTA")}
 
 
-def _frames(truth: Truth, tracks: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def _frames(truth: Truth, tracks: MotRows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Each frame's true and found identities that count, and their boxes' overlaps."""
     rows, classes = truth
     for frame in np.union1d(rows.frames, tracks.frames):

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reidjax.errors import UserError
-from reidjax.inference.model import Model
+from reidjax.reid.model import ReidModel
 from reidjax.tracking.association import MIN_SCORE, Association
 from reidjax.tracking.boxes import Detections, cut_out, usable
 
 
 class Tracker:
-    """Follows people through one camera's frames, by their motion and their looks.
+    """Follows people through one camera's frames, by their motion and their appearance.
 
     Args:
         model: From `reidjax.load`. Without one, only motion is used.
@@ -23,7 +23,7 @@ class Tracker:
     """
 
     def __init__(
-        self, model: Model | None = None, frame_rate: float | None = None, min_score: float = MIN_SCORE
+        self, model: ReidModel | None = None, frame_rate: float | None = None, min_score: float = MIN_SCORE
     ) -> None:
         if frame_rate is not None and not 0 < frame_rate < math.inf:
             raise UserError(f"`frame_rate` must be above 0, not {frame_rate}.")
@@ -34,7 +34,7 @@ class Tracker:
     def update(
         self, frame: ArrayLike | None, boxes: Any, scores: ArrayLike | None = None, time: float | None = None
     ) -> Any:
-        """Each box's identity, from 1 up, or -1 where it has none yet. Call it for empty frames too.
+        """Each box's track ID, from 1 up, or -1 where it has none yet. Call it for empty frames too.
 
         Args:
             frame: A PIL image or a uint8 RGB array. Without a model it may be None.

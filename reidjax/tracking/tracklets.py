@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from reidjax.data.records import members
-from reidjax.retrieval.clustering import label_sums
-from reidjax.retrieval.inputs import unit
+from reidjax.retrieval.centroids import label_sums
 from reidjax.tracking import joining
 from reidjax.tracking.appearance import Features
 from reidjax.tracking.association import MIN_SCORE, Association, evidence
 from reidjax.tracking.boxes import Detections
-from reidjax.tracking.mot import Rows
+from reidjax.tracking.footage.mot import MotRows
+from reidjax.vectors import unit_length
 
 # A tracklet that is briefer, or has less evidence, is taken for the detector's mistake.
 LEAST_SECONDS, LEAST_EVIDENCE = 0.4, 10.0
@@ -22,7 +22,7 @@ FULL_RATE = 5.0
 
 
 class Tracklets(NamedTuple):
-    rows: Rows
+    rows: MotRows
     """The detections that belong to a tracklet. Identities count from 1."""
     features: Float[np.ndarray, "tracklets d"] | None
     """Each one's fused frames, if there were pictures."""
@@ -69,14 +69,16 @@ class Recorder:
         )
         return _gathered(tracks, np.where(lasting, lasting.cumsum() - 1, -1)[chains], sums)
 
-    def _columns(self) -> tuple[Rows, np.ndarray, np.ndarray, np.ndarray | None]:
+    def _columns(self) -> tuple[MotRows, np.ndarray, np.ndarray, np.ndarray | None]:
         """The boxes by track, their identities and times, and each track's summed features."""
         table = np.frombuffer(self._table).reshape(-1, 9)
         frames, tracks, identities = (table[:, column].astype(int) for column in (0, 1, 7))
         sums = np.array(self._sums) if self._sums else None
-        return Rows(frames, tracks, table[:, 2:6], table[:, 6]), identities, table[:, 8], sums
+        return MotRows(frames, tracks, table[:, 2:6], table[:, 6]), identities, table[:, 8], sums
 
 
-def _gathered(tracks: Rows, labels: Int[np.ndarray, " tracks"], sums: np.ndarray | None) -> Tracklets:
+def _gathered(tracks: MotRows, labels: Int[np.ndarray, " tracks"], sums: np.ndarray | None) -> Tracklets:
     rows = tracks._replace(identities=labels[tracks.identities] + 1)
-    return Tracklets(rows.take(rows.identities > 0), None if sums is None else unit(label_sums(sums, labels)))
+    return Tracklets(
+        rows.take(rows.identities > 0), None if sums is None else unit_length(label_sums(sums, labels))
+    )

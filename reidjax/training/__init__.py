@@ -1,1 +1,1 @@
-"""The one training loop, and what it asks of a method."""
+"""The one training loop, and what it asks of a task and its stages. It knows no product."""

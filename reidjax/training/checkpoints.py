@@ -1,8 +1,9 @@
 """Checkpoints: one replica's state in Orbax's format, a model folder, and the position in the run."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +12,8 @@ from etils import epath
 
 from reidjax import files, parallel
 from reidjax.errors import UserError
-from reidjax.training.stage import Model, Plan
+from reidjax.training.stage import Model
+from reidjax.training.state import StageState, Tree
 
 POSITION = "position.json"
 
@@ -28,6 +30,14 @@ class Position:
     seconds: float = 0.0
     scores: dict[str, Any] = field(default_factory=dict)
     rounds: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Snapshot(NamedTuple):
+    """What a checkpoint within a stage holds besides the model."""
+
+    state: StageState
+    good: Tree
+    """The variables of the last model that a round could begin from."""
 
 
 class Checkpoints:
@@ -48,12 +58,12 @@ class Checkpoints:
             )
         return (whole[-1], Position(**files.read_json(whole[-1] / POSITION))) if whole else None
 
-    def save(self, position: Position, model: Model, arrays: Any = None, plan: Plan | None = None) -> None:
-        """Between stages the model is all there is. Within one, `arrays` and `plan` hold the rest."""
+    def save(self, position: Position, model: Model, snapshot: Snapshot | None = None) -> None:
+        """Between stages the model is all there is. Within one, `snapshot` holds the rest."""
         with parallel.failing_together():
             self.wait()
         if parallel.is_primary():
-            self._writing = self._writer.submit(self._write, asdict(position), model, arrays, plan)
+            self._writing = self._writer.submit(self._write, asdict(position), model, snapshot)
 
     def wait(self) -> None:
         """Returns once the last checkpoint is whole, or raises why it is not."""
@@ -67,11 +77,13 @@ class Checkpoints:
         """Lets a checkpoint under way finish, even if the run has failed."""
         self._writer.shutdown()
 
-    def restore(self, checkpoint: epath.Path, template: Any) -> tuple[Any, Plan]:
-        """The saved arrays, in the structure of `template`, and the plan."""
-        stored = _orbax().restore(checkpoint / "state")
-        arrays = jax.tree.map_with_path(lambda path, _: stored["arrays"][_name(path)], template)
-        return jax.tree.map(np.asarray, (arrays, stored["plan"]))
+    def restore(self, checkpoint: epath.Path, template: Snapshot) -> Snapshot:
+        """The saved arrays, in the structure of `template`."""
+        stored = jax.tree.map(np.asarray, _orbax().restore(checkpoint / "state"))
+        state, good = jax.tree.map_with_path(
+            lambda path, _: stored["arrays"][_stored_name(path)], _without_host(template)
+        )
+        return Snapshot(state._replace(host=stored["plan"]), good)
 
     def _whole(self) -> list[epath.Path]:
         return [each for each in self._all() if (each / POSITION).exists()]
@@ -80,14 +92,15 @@ class Checkpoints:
         children = self._folder.iterdir() if self._folder.exists() else []
         return sorted((each for each in children if each.name.isdigit()), key=lambda each: int(each.name))
 
-    def _write(self, position: dict[str, Any], model: Model, arrays: Any, plan: Plan | None) -> None:
+    def _write(self, position: dict[str, Any], model: Model, snapshot: Snapshot | None) -> None:
         for unfinished in set(self._all()) - set(self._whole()):
             unfinished.rmtree()
         checkpoint = self._folder / f"{position['total_steps']:08d}"
         model.save(checkpoint / "model")
-        if arrays is not None:
-            flat = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(arrays)}
-            _orbax().save(checkpoint / "state", {"arrays": flat, "plan": plan})
+        if snapshot is not None:
+            leaves = jax.tree.leaves_with_path(_without_host(snapshot))
+            arrays = {_stored_name(path): np.asarray(leaf) for path, leaf in leaves}
+            _orbax().save(checkpoint / "state", {"arrays": arrays, "plan": snapshot.state.host})
         files.write_json(checkpoint / POSITION, position)
         within_stages = [each for each in self._whole() if (each / "state").exists()]
         for old in within_stages[: -self._keep]:
@@ -95,8 +108,23 @@ class Checkpoints:
             old.rmtree()
 
 
-def _name(path: tuple[Any, ...]) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="-")
+def _without_host(snapshot: Snapshot) -> Snapshot:
+    return snapshot._replace(state=snapshot.state._replace(host={}))
+
+
+def _stored_name(path: tuple[Any, ...]) -> str:
+    """An array's name in a checkpoint, which stays the same however the state is arranged in memory."""
+    match [jax.tree_util.keystr((key,), simple=True) for key in path]:
+        case ["state", "train", "opt_state", "inner_states", group, "inner_state", *rest]:
+            # `optax.partition` repeats the group's name above each of its parameters.
+            with suppress(ValueError):
+                rest.remove(group)
+            parts = ["0", "optimiser", group, *rest]
+        case ["state", "train", "buffers", *rest] | ["state", "train" | "constants", *rest]:
+            parts = ["0", *rest]
+        case [_, *rest]:
+            parts = ["1", *rest]
+    return "-".join(parts)
 
 
 def _orbax() -> ocp.Checkpointer:

@@ -5,35 +5,8 @@ from typing import Annotated, ClassVar, Literal, Self
 
 import pydantic
 
-from reidjax.data.augment import Augmentation
-from reidjax.inference.forward import Precision
-from reidjax.models.encoder import Branches, Pooling
-from reidjax.models.vit import Backbone
+from reidjax.nn.precision import Precision
 from reidjax.settings import Count, Natural, Positive, Settings, Share, Weight
-
-
-class Scratch(Backbone):
-    patch: Count = 8
-    width: Count = 96
-    depth: Count = 4
-    heads: Count = 3
-    hidden: Count = 384
-
-
-class ModelSettings(Settings):
-    weights: str | None
-    """A hub name, a folder of timm or Transformers weights, or a reidjax model. None trains from scratch."""
-    scratch: Scratch = Scratch()
-    """The ViT that is trained when there are no weights."""
-    height: Count
-    width: Count
-    branches: Branches = ("body",)
-    pooling: Pooling = "mean"
-    head_width: Share = 1.0
-    head_weight: Positive = 1.0
-    drop_path: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
-    depth: Count | None = None
-    """How many of the first blocks of pretrained weights are kept. None keeps all."""
 
 
 class Schedule(Settings):
@@ -46,11 +19,13 @@ class Schedule(Settings):
     steps: Count | None = None
     """The most steps in a round."""
     passes: Positive | None = None
-    """The most passes over the images in a round."""
+    """The most epochs in a round."""
     images: Count = 4
     optimiser: Literal["adamw", "muon", "sgd"] = "adamw"
     rate: Weight
+    """The peak learning rate."""
     decay: Weight = 0.05
+    """Weight decay."""
     warmup: Share = 0.05
 
     @pydantic.model_validator(mode="after")
@@ -72,30 +47,6 @@ class Schedule(Settings):
         return min(by_passes, self.steps or by_passes)
 
 
-class IdentitySchedule(Schedule):
-    """Batches hold `images` of each of `people`."""
-
-    BATCH = ("people", "images")
-
-    people: Annotated[int, pydantic.Field(ge=2)] = 16
-    optimiser: Literal["adamw", "sgd"] = "adamw"
-    full_rate_images: Natural = 0
-    """A smaller set scales the rate by the square of its share, or its few people crowd out all others."""
-    layer_decay: Share = 1.0
-    """Each block of the ViT learns at this share of the rate of the block above it."""
-
-
-class IdentityLoss(Settings):
-    """ViTReID's STC loss (Eq. 13)."""
-
-    margin: Weight | None = None
-    """None is the soft margin of Eq. 11. A number is the hinge of Eq. 10."""
-    normalise: bool = True
-    """Whether Eq. 11 sees unit vectors. Eq. 10 never does."""
-    centre: Weight = 5e-4
-    centre_rate: Share = 0.5
-
-
 class Checkpointing(Settings):
     minutes: Weight = 5.0
     keep: Count = 2
@@ -111,13 +62,6 @@ class RunSettings(Settings):
     evaluate_every: Natural = 0
     """Rounds between test scores in TensorBoard. They are only logged, and choose nothing."""
     checkpoint: Checkpointing = Checkpointing()
-
-
-class ReidSettings(RunSettings):
-    model: ModelSettings
-    augment: Augmentation = Augmentation()
-    loss: IdentityLoss = IdentityLoss()
-    source: IdentitySchedule
 
 
 # These change no result, so a run may resume with other values.

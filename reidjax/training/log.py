@@ -1,5 +1,6 @@
-"""What a run tells its user while it goes: lines on standard error, and TensorBoard scalars."""
+"""What a run records as it goes: scalars for TensorBoard, and as JSON Lines for the report."""
 
+import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +12,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import image, scalar
 
-from reidjax import parallel, progress
+from reidjax import files, parallel
 
 FLUSH_SECONDS = 30
 
@@ -23,18 +24,21 @@ class Log:
     A failed write is left to the next checkpoint, which reports it and stops all hosts together.
     """
 
-    def __init__(self, folder: epath.Path, first_step: int) -> None:
-        self._writer = EventsWriter(str(folder / "events")) if parallel.is_primary() else None
+    def __init__(self, file: epath.Path, first_step: int) -> None:
+        self._writer = (
+            EventsWriter(str(file.parent / "events"), f".{first_step:08d}") if parallel.is_primary() else None
+        )
         self._flushed = time.monotonic()
-        if first_step:
-            # Events that a killed run wrote after its last checkpoint are superseded.
-            self._write(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
-
-    def say(self, line: str) -> None:
-        if self._writer:
-            progress.say(line)
+        # What a killed run wrote after its last checkpoint is superseded.
+        kept = (record for record in _records(file) if record["step"] <= first_step)
+        self._file, self._lines = file, list(map(json.dumps, kept)) if first_step and self._writer else []
+        self._write(step=first_step and first_step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
+        if self._writer:
+            self._lines.append(
+                json.dumps({"step": step} | {f"{group}/{name}": values[name] for name in values})
+            )
         for name, value in values.items():
             self._write(step=step, summary=scalar(f"{group}/{name}", value))
 
@@ -46,6 +50,8 @@ class Log:
         if self._writer:
             with suppress(OSError):
                 self._writer.flush()
+                # Whole each time, since a bucket cannot append.
+                files.write_bytes(self._file, "".join(f"{line}\n" for line in self._lines).encode())
 
     def _write(self, **fields: Any) -> None:
         if self._writer:
@@ -55,6 +61,21 @@ class Log:
             self.flush()
 
     def close(self) -> None:
+        self.flush()
         if self._writer:
             with suppress(OSError):
                 self._writer.close()
+
+
+def read_scalars(file: epath.Path) -> dict[str, dict[int, float]]:
+    """Each tag's values by step."""
+    scalars: dict[str, dict[int, float]] = {}
+    for record in _records(file):
+        step = record.pop("step")
+        for tag, value in record.items():
+            scalars.setdefault(tag, {})[step] = value
+    return scalars
+
+
+def _records(file: epath.Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, file.read_text().splitlines())) if file.exists() else []

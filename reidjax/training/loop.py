@@ -13,14 +13,15 @@ from tqdm import tqdm
 
 from reidjax import files, parallel, progress
 from reidjax.data.pipeline import batches
-from reidjax.inference.folder import Card, read_model
-from reidjax.training.checkpoints import Checkpoints, Position
+from reidjax.model_folder import Card, read_model
+from reidjax.training.checkpoints import Checkpoints, Position, Snapshot
 from reidjax.training.config import RunSettings
 from reidjax.training.interrupts import Interrupted
 from reidjax.training.log import Log
-from reidjax.training.optimiser import State
-from reidjax.training.stage import Collapse, Model, Plan, Stage, Test
-from reidjax.training.steps import compile_steps, steps_per_call, with_counters
+from reidjax.training.stage import Collapse, Model, Stage
+from reidjax.training.state import StageState
+from reidjax.training.steps import compile_steps, steps_per_call
+from reidjax.training.task import Evaluation
 from reidjax.training.workdir import Workdir
 
 MOST_SKIPPED_IN_A_ROW = 20
@@ -30,23 +31,27 @@ class Loop:
     """Runs stages in a work folder, from its last checkpoint if it has one."""
 
     def __init__(
-        self, settings: RunSettings, workdir: Workdir, evaluation: Test | None, stop: threading.Event
+        self, settings: RunSettings, workdir: Workdir, evaluation: Evaluation | None, stop: threading.Event
     ) -> None:
         self._settings, self._workdir, self._evaluation, self._stop = settings, workdir, evaluation, stop
         self._checkpoints = Checkpoints(workdir.checkpoints, settings.checkpoint.keep)
         latest = self._checkpoints.latest()
         self._resumed = latest[0] if latest else None
         self._at = latest[1] if latest else Position()
-        self._log = Log(workdir.path, self._at.total_steps)
+        self._log = Log(workdir.scalars, self._at.total_steps)
         self._last_save = time.monotonic()
         self._started = self._last_save - self._at.seconds
+
+    def has_finished(self, stages: Sequence[Stage]) -> bool:
+        """Whether an earlier process has run all of these."""
+        return self._resumed is not None and self._at.stage == len(stages)
 
     def run(self, stages: Sequence[Stage], model: Model, baseline: str | None) -> dict[str, Any]:
         """Publishes the last model, and returns `metrics.json`. `baseline` names `model`'s own score."""
         self._good = model
         with closing(self._log), closing(self._checkpoints):
             if self._resumed:
-                self._log.say(f"resuming from {self._resumed}")
+                progress.say(f"resuming from {self._resumed}")
                 self._good = replace(model, variables=read_model(self._resumed, Card)[1])
             elif baseline:
                 self._score(model, baseline)
@@ -64,9 +69,9 @@ class Loop:
 
     def _run_stage(self, stage: Stage) -> None:
         at = self._at
-        state, plan = with_counters(stage.first_state(self._good)), Plan()
+        state = stage.first_state(self._good)
         if self._resumed and at.step:
-            (state, good), plan = self._checkpoints.restore(self._resumed, (state, self._good.variables))
+            state, good = self._checkpoints.restore(self._resumed, Snapshot(state, self._good.variables))
             self._good = replace(self._good, variables=good)
         self._steps = compile_steps(stage, (self._settings.seed * 8 + at.stage) % 2**32)
         with progress.bar(
@@ -74,8 +79,8 @@ class Loop:
         ) as bar:
             while at.round < stage.rounds:
                 if not at.step:
-                    state, plan = self._begin_round(stage, state, plan)
-                state = self._train_round(stage, state, plan, bar)
+                    state = self._begin_round(stage, state)
+                state = self._train_round(stage, state, bar)
                 at.round, at.step = at.round + 1, 0
                 every = self._settings.evaluate_every
                 if every and at.round % every == 0 and at.round < stage.rounds:
@@ -85,32 +90,32 @@ class Loop:
         at.stage, at.round = at.stage + 1, 0
         self._save(self._good)
 
-    def _begin_round(self, stage: Stage, state: State, plan: Plan) -> tuple[State, Plan]:
+    def _begin_round(self, stage: Stage, state: StageState) -> StageState:
         at, before = self._at, stage.model(state)
-        state, plan, signs, samples = stage.begin_round(at.round, state, plan)
+        state, metrics, samples = stage.begin_round(at.round, state)
         # A model counts as good once a round could begin from it.
         self._good = before
         if samples is not None:
             self._log.picture(f"{stage.name}/samples", samples, at.total_steps)
-        if signs:
+        if metrics:
             at.rounds.append(
-                {"stage": stage.name, "round": at.round + 1, "seconds": self._position().seconds} | signs
+                {"stage": stage.name, "round": at.round + 1, "seconds": self._position().seconds, **metrics}
             )
             shown = (
                 f"{name} {value:.0%}" if isinstance(value, float) else f"{name} {value}"
-                for name, value in signs.items()
+                for name, value in metrics.items()
             )
-            self._log.say(f"round {at.round + 1}/{stage.rounds}: {', '.join(shown).replace('_', ' ')}")
-            self._log.scalars(stage.name, signs, at.total_steps)
-        return state, plan
+            progress.say(f"round {at.round + 1}/{stage.rounds}: {', '.join(shown).replace('_', ' ')}")
+            self._log.scalars(stage.name, metrics, at.total_steps)
+        return state
 
-    def _train_round(self, stage: Stage, state: State, plan: Plan, bar: tqdm) -> State:
+    def _train_round(self, stage: Stage, state: StageState, bar: tqdm) -> StageState:
         at = self._at
-        streams = stage.streams(plan, (self._settings.seed, at.stage, at.round))
+        streams = stage.streams(state.host, (self._settings.seed, at.stage, at.round))
         stride = steps_per_call(stage.steps - at.step or 1, streams, self._good.size)
-        replicas, unread = parallel.replicate(state), None
+        (replicas, constants), unread = parallel.replicate((state.train, state.constants)), None
         for batch in batches(streams, range(at.step, stage.steps, stride)):
-            replicas, outputs = self._steps(replicas, batch, self._wishes())
+            replicas, outputs = self._steps(replicas, constants, batch, self._stop_flags())
             at.step, at.total_steps = at.step + stride, at.total_steps + stride
             # Reading the call before this one keeps the device busy meanwhile.
             save, stop = self._read(stage, *unread, bar) if unread else (False, False)
@@ -120,28 +125,28 @@ class Loop:
                 unread = None
             stage_done = (at.round + 1, at.step) == (stage.rounds, stage.steps)
             if (save or stop) and not stage_done:
-                state = parallel.one_replica(replicas)
-                self._save(stage.model(state), (state, self._good.variables), plan)
+                state = state._replace(train=parallel.one_replica(replicas))
+                self._save(stage.model(state), Snapshot(state, self._good.variables))
                 if stop:
                     # Slurm and Kubernetes end all hosts once one has left.
                     with parallel.failing_together():
                         self._checkpoints.wait()
                     raise Interrupted(f"Saved at step {at.total_steps}. The same command resumes the run.")
-        return parallel.one_replica(replicas)
+        return state._replace(train=parallel.one_replica(replicas))
 
-    def _save(self, model: Model, arrays: Any = None, plan: Plan | None = None) -> None:
+    def _save(self, model: Model, snapshot: Snapshot | None = None) -> None:
         # A resumed run does not log the steps before its checkpoint again.
         self._log.flush()
-        self._checkpoints.save(self._position(), model, arrays, plan)
+        self._checkpoints.save(self._position(), model, snapshot)
         self._last_save = time.monotonic()
 
-    def _wishes(self) -> np.ndarray:
+    def _stop_flags(self) -> np.ndarray:
         save = time.monotonic() - self._last_save >= 60 * self._settings.checkpoint.minutes
         return np.tile(np.array([save, self._stop.is_set()], np.float32), (jax.local_device_count(), 1))
 
     def _read(self, stage: Stage, outputs: Any, total_steps: int, bar: tqdm) -> np.ndarray:
-        """Logs one call's metrics, and returns whether any host wishes to save, and to stop."""
-        metrics, wishes = jax.tree.map(lambda leaf: leaf[0], jax.device_get(outputs))
+        """Logs one call's metrics, and returns whether any host asks to save, and to stop."""
+        metrics, flags = jax.tree.map(lambda leaf: leaf[0], jax.device_get(outputs))
         skipped = metrics.pop("skipped_in_a_row")
         self._at.skipped_steps += int(np.count_nonzero(skipped))
         if skipped.max() >= MOST_SKIPPED_IN_A_ROW:
@@ -153,7 +158,7 @@ class Loop:
             self._log.scalars(stage.name, means | {"skipped_steps": self._at.skipped_steps}, total_steps)
             bar.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
         bar.update(len(skipped))
-        return wishes
+        return flags
 
     def _score(self, model: Model, name: str | None = None) -> None:
         if self._evaluation is None:
@@ -161,7 +166,7 @@ class Loop:
         scores = self._evaluation.score(model)
         title = name or f"after round {self._at.round}"
         words, figures = self._evaluation.summary(scores)
-        self._log.say(f"{title}: {words}")
+        progress.say(f"{title}: {words}")
         self._log.scalars("test", figures, self._at.total_steps)
         if name:
             self._at.scores[name] = scores

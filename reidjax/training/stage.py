@@ -7,14 +7,11 @@ import numpy as np
 from jaxtyping import Array
 
 from reidjax.data.images import Size
-from reidjax.data.pipeline import BatchStream
-from reidjax.data.sampling import Seed
+from reidjax.data.sampling import BatchStream, Seed
 from reidjax.errors import UserError
 from reidjax.files import PathLike
-from reidjax.training.optimiser import Metrics, State
-
-Plan = dict[str, np.ndarray]
-"""What the host keeps through a round and hands to the next, such as pseudo-labels."""
+from reidjax.training.config import Schedule
+from reidjax.training.state import HostState, Metrics, StageState, TrainState, Tree
 
 Batch = dict[str, dict[str, Array]]
 
@@ -25,7 +22,7 @@ class Model(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @property
-    def variables(self) -> dict[str, Any]: ...
+    def variables(self) -> Tree: ...
 
     @property
     def size(self) -> Size: ...
@@ -33,23 +30,10 @@ class Model(Protocol):
     def save(self, folder: PathLike) -> None: ...
 
 
-class Test(Protocol):
-    """A labelled test set."""
-
-    fingerprint: str
-
-    def score(self, model: Any) -> dict[str, Any]:
-        """The scores, as `metrics.json` holds them."""
-
-    def summary(self, scores: dict[str, Any]) -> tuple[str, dict[str, float]]:
-        """A few words for the log, and the figures for TensorBoard."""
-
-
 class Round(NamedTuple):
-    state: State
-    plan: Plan
-    signs: dict[str, float]
-    """Figures to show and log."""
+    state: StageState
+    metrics: Mapping[str, float] = {}
+    """Figures to show and log. Counts are integers, and shares are floats."""
     samples: np.ndarray | None = None
     """A picture for TensorBoard."""
 
@@ -67,17 +51,22 @@ class Stage(Protocol):
     steps: int
     """In each round."""
 
-    def first_state(self, model: Any) -> State:
-        """One replica's state, from the model of the stage before. The loop adds the counter `step`."""
+    @property
+    def schedule(self) -> Schedule: ...
 
-    def begin_round(self, index: int, state: State, plan: Plan) -> Round:
-        """The host's work between rounds. Every array of the state keeps its shape."""
+    def first_state(self, model: Any) -> StageState:
+        """One replica's state, from the model of the stage before."""
 
-    def streams(self, plan: Plan, seed: Seed) -> Mapping[str, BatchStream]:
+    def begin_round(self, index: int, state: StageState) -> Round:
+        """The host's work between rounds. Every array on the devices keeps its shape."""
+
+    def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         """The round's batches, by name."""
 
-    def step(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+    def step(
+        self, state: TrainState, constants: Tree, batch: Batch, key: Array
+    ) -> tuple[TrainState, Metrics]:
         """A pure step for one device. All devices get the same key, and must return the same values."""
 
-    def model(self, state: State) -> Model:
-        """The model to publish."""
+    def model(self, state: StageState) -> Model:
+        """The model as it stands."""

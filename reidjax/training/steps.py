@@ -5,37 +5,35 @@ from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 from reidjax import parallel
-from reidjax.data.pipeline import BatchStream
-from reidjax.training.optimiser import Metrics, State
+from reidjax.data.sampling import BatchStream
 from reidjax.training.stage import Batch, Stage
+from reidjax.training.state import Metrics, TrainState, Tree
 
 
-def with_counters(state: State) -> State:
-    return state | {"step": np.int32(0), "skipped_in_a_row": np.int32(0)}
+def compile_steps(stage: Stage, seed: int) -> Callable[..., tuple[TrainState, tuple[Metrics, Array]]]:
+    """A pmapped `(state, constants, batches, flags) -> state, (metrics, flags)`, with a step for each batch.
 
-
-def compile_steps(stage: Stage, seed: int) -> Callable[..., tuple[State, tuple[Metrics, Array]]]:
-    """A pmapped `(state, batches, wishes) -> state, (metrics, wishes)` that runs a step for each batch.
-
-    A step with a loss or gradient that is not finite changes nothing but the counters. `wishes` are flags,
-    and come back set where any host set them: that is how hosts agree to save or stop without waiting.
+    A step with a loss or gradient that is not finite changes nothing but the counters. The flags come back
+    set where any host set them: that is how hosts agree to save or stop without waiting for each other.
     """
 
-    def one_step(state: State, batch: Batch) -> tuple[State, Metrics]:
-        stepped, metrics = stage.step(state, batch, jax.random.fold_in(jax.random.key(seed), state["step"]))
-        finite = jnp.isfinite(jnp.stack(list(metrics.values()))).all()
-        stepped = jax.tree.map(lambda new, old: jnp.where(finite, new, old), stepped, state)
-        skipped = jnp.where(finite, 0, state["skipped_in_a_row"] + 1)
-        counters = {"step": state["step"] + 1, "skipped_in_a_row": skipped}
-        return stepped | counters, metrics | {"skipped_in_a_row": skipped}
+    def several_steps(
+        state: TrainState, constants: Tree, batches: Batch, flags: Array
+    ) -> tuple[TrainState, tuple[Metrics, Array]]:
+        def one_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+            key = jax.random.fold_in(jax.random.key(seed), state.step)
+            stepped, metrics = stage.step(state, constants, batch, key)
+            finite = jnp.isfinite(jnp.stack(list(metrics.values()))).all()
+            stepped = jax.tree.map(lambda new, old: jnp.where(finite, new, old), stepped, state)
+            skipped = jnp.where(finite, 0, state.skipped_in_a_row + 1)
+            counted = stepped.replace(step=state.step + 1, skipped_in_a_row=skipped)
+            return counted, metrics | {"skipped_in_a_row": skipped}
 
-    def several_steps(state: State, batches: Batch, wishes: Array) -> tuple[State, tuple[Metrics, Array]]:
         state, metrics = jax.lax.scan(one_step, state, batches)
-        return state, (metrics, parallel.mean(wishes) > 0)
+        return state, (metrics, parallel.mean(flags) > 0)
 
     return parallel.pmap_step(several_steps)
 

@@ -16,6 +16,7 @@ from flax.traverse_util import flatten_dict
 
 from reidjax import files, parallel
 from reidjax.errors import UserError
+from reidjax.settings import build
 from reidjax.training.config import INCIDENTAL, RunSettings
 
 LEASE_SECONDS = 15.0
@@ -27,19 +28,28 @@ class Workdir:
         self.path = epath.Path(path).expanduser()
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
+        self.scalars = self.path / "metrics.jsonl"
         self._config, self._data = self.path / "config.json", self.path / "data.json"
-        self._settings = settings.model_dump(mode="json")
+        self._kind, self._settings = type(settings), settings.model_dump(mode="json")
         self._remote = "://" in str(self.path)
         if self._remote and not (str(path).startswith("gs://") and find_spec("gcsfs")):
             raise UserError('A work folder is local, or on gs:// after `pip install ".[gcs]"` in a clone.')
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
         if self._holds_a_run():
-            self._refuse_changes(self._config, self._settings, "another config")
+            self._refuse_changes(self._stored_settings(), self._settings, "another config")
         elif not self._is_ours():
             for taken in filter(
                 lambda each: each.exists(),
-                (self._config, self._data, self.metrics, self.report, self.model, self.checkpoints),
+                (
+                    self._config,
+                    self._data,
+                    self.metrics,
+                    self.scalars,
+                    self.report,
+                    self.model,
+                    self.checkpoints,
+                ),
             ):
                 raise UserError(
                     f"{taken} is not from a reidjax run, and would be overwritten. Choose another --workdir."
@@ -72,8 +82,8 @@ class Workdir:
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
             ) from None
         if self._holds_a_run():
-            self._refuse_changes(self._config, self._settings, "another config")
-            self._refuse_changes(self._data, fingerprints, "other data")
+            self._refuse_changes(self._stored_settings(), self._settings, "another config")
+            self._refuse_changes(files.read_json(self._data), fingerprints, "other data")
         files.write_json(self._data, fingerprints)
         files.write_json(self._config, self._settings)
 
@@ -89,8 +99,16 @@ class Workdir:
             self._is_ours() and self._config.exists() and (self.checkpoints.exists() or self.model.exists())
         )
 
-    def _refuse_changes(self, file: epath.Path, wanted: dict[str, Any], what: str) -> None:
-        stored, asked = flatten_dict(files.read_json(file)), flatten_dict(wanted)
+    def _stored_settings(self) -> dict[str, Any]:
+        """A setting that did not exist when the run began takes its default."""
+        stored = files.read_json(self._config)
+        # Another method's settings do not fit, and are refused by their first difference.
+        with suppress(UserError):
+            return build(self._kind, stored).model_dump(mode="json")
+        return stored
+
+    def _refuse_changes(self, found: dict[str, Any], wanted: dict[str, Any], what: str) -> None:
+        stored, asked = flatten_dict(found), flatten_dict(wanted)
         for key in asked:
             if key[0] not in INCIDENTAL and stored.get(key) != asked[key]:
                 raise UserError(

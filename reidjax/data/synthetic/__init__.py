@@ -1,6 +1,6 @@
 """Synthetic pedestrians, drawn from a seed and seen by the cameras of three domains."""
 
-from reidjax.data.synthetic.cameras import CAMERAS, Camera, Domain
+from reidjax.data.synthetic.cameras import CAMERAS, CameraStyle, Domain
 from reidjax.data.synthetic.crops import render_crop
 from reidjax.data.synthetic.dataset import write_dataset
 from reidjax.data.synthetic.figure import draw_person
@@ -11,7 +11,7 @@ from reidjax.data.synthetic.walk import JOINTS, walking_joints
 __all__ = [
     "CAMERAS",
     "JOINTS",
-    "Camera",
+    "CameraStyle",
     "Domain",
     "Person",
     "draw_person",

@@ -7,7 +7,7 @@ from math import pi, radians
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFilter
 
-from reidjax.data.synthetic.cameras import Camera
+from reidjax.data.synthetic.cameras import CameraStyle
 from reidjax.data.synthetic.figure import draw_person
 from reidjax.data.synthetic.people import Person
 
@@ -16,7 +16,9 @@ ZOOM = 2
 _WIDTH, _HEIGHT = 64 * ZOOM, 128 * ZOOM
 
 
-def render_crop(person: Person, camera: Camera, rng: np.random.Generator) -> tuple[Image.Image, np.ndarray]:
+def render_crop(
+    person: Person, camera: CameraStyle, rng: np.random.Generator
+) -> tuple[Image.Image, np.ndarray]:
     """One sighting: an RGB image 64 wide and 128 high, and the (14, 2) joints as x and y in its pixels."""
     scene = backdrop(camera)
     left, top = int(rng.integers(scene.width - _WIDTH)), int(rng.integers(scene.height - _HEIGHT))
@@ -34,7 +36,7 @@ def render_crop(person: Person, camera: Camera, rng: np.random.Generator) -> tup
 
 
 @functools.cache
-def backdrop(camera: Camera) -> Image.Image:
+def backdrop(camera: CameraStyle) -> Image.Image:
     """The wall and paved ground that a camera looks at, several crops wide."""
     # Seeded by the colours alone, so that tuning a camera's light leaves its scene in place.
     rng = np.random.default_rng(zlib.crc32((camera.wall + camera.ground).encode()))
@@ -55,7 +57,7 @@ def backdrop(camera: Camera) -> Image.Image:
     return scene.filter(ImageFilter.GaussianBlur(ZOOM))
 
 
-def photograph(image: Image.Image, camera: Camera, rng: np.random.Generator) -> Image.Image:
+def photograph(image: Image.Image, camera: CameraStyle, rng: np.random.Generator) -> Image.Image:
     """Applies the camera's lens, light and sensor."""
     pixels = np.array(image.filter(ImageFilter.GaussianBlur(camera.blur)), np.float32)
     rows, columns, _ = pixels.shape

@@ -4,8 +4,8 @@ import pathlib
 
 import numpy as np
 
-from reidjax.data.coco_writer import write_coco
 from reidjax.data.synthetic.cameras import CAMERAS, Domain
+from reidjax.data.synthetic.coco import write_coco
 from reidjax.data.synthetic.crops import render_crop
 from reidjax.data.synthetic.people import sample_person
 from reidjax.data.synthetic.walk import JOINTS

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from reidjax.data.synthetic.cameras import CAMERAS, Camera
+from reidjax.data.synthetic.cameras import CAMERAS, CameraStyle
 from reidjax.data.synthetic.crops import ZOOM, backdrop, photograph
 from reidjax.data.synthetic.figure import draw_person
 from reidjax.data.synthetic.visits import CAMERA_COUNT, HEIGHT, WIDTH, Visit, plan_visits
@@ -48,7 +48,7 @@ def write_scene(folder: Path, *, people: int, seed: int = 0, frame_rate: float =
 
 
 def _render(
-    camera: Camera, pillar: int, visits: Sequence[Visit], time: float, rng: np.random.Generator
+    camera: CameraStyle, pillar: int, visits: Sequence[Visit], time: float, rng: np.random.Generator
 ) -> tuple[Image.Image, list[Sighting]]:
     canvas = backdrop(camera).copy()
     poses = sorted(((visit, *visit.pose(time)) for visit in visits), key=lambda pose: pose[-1])

@@ -1,0 +1,86 @@
+"""What the rest of reidjax asks of a backbone."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from jaxtyping import Array, Float, Key
+
+from reidjax.nn.precision import Policy
+
+Params = dict[str, Any]
+Tensors = dict[str, np.ndarray]
+Grid = tuple[int, int]
+"""The rows and columns of a feature map."""
+
+
+class Window(NamedTuple):
+    """Some rows and columns of the feature map, which are encoded without the rest of the image."""
+
+    rows: slice = slice(None)
+    columns: slice = slice(None)
+
+
+class DropPath(NamedTuple):
+    """Stochastic depth: one key for each image, and the chance that the last block's residuals drop out."""
+
+    keys: Key[Array, " n"]
+    rate: float
+
+
+class Features(NamedTuple):
+    """A window's output."""
+
+    feature_map: Float[Array, "n rows columns d"]
+    class_token: Float[Array, "n d"] | None
+
+
+class Network(Protocol):
+    """A Linen module."""
+
+    def __call__(
+        self, images: Float[Array, "n h w 3"], windows: Sequence[Window], drop_path: DropPath | None = None
+    ) -> list[Features]:
+        """Encodes each window of normalised images."""
+
+
+class Backbone(Protocol):
+    """A network's shape, as frozen settings that `model.json` stores."""
+
+    NAME: ClassVar[str]
+    """What its weights are stored under."""
+
+    @property
+    def stride(self) -> int:
+        """The pixels that a cell of the feature map spans."""
+
+    @property
+    def width(self) -> int:
+        """The channels of the feature map."""
+
+    @property
+    def depth(self) -> int:
+        """The number of blocks."""
+
+    def network(self, grid: Grid, policy: Policy) -> Network: ...
+
+    def blocks_above(self, params: Params) -> Params:
+        """In the structure of `params`, how many blocks lie between each parameter and the output."""
+
+    def resized(self, params: Params, grid: Grid) -> Params:
+        """The parameters for a feature map of another size."""
+
+    def truncated(self, params: Params, depth: int) -> tuple[Self, Params]:
+        """The first `depth` blocks alone."""
+
+    def to_timm(self, params: Params, size: tuple[int, int], pool: str) -> tuple[Tensors, dict[str, Any]]:
+        """The weights under timm's names, and the entries of `config.json` that build the network there."""
+
+
+class Pretrained(NamedTuple):
+    """A backbone with its parameters, and the normalisation that it was trained with."""
+
+    backbone: Backbone
+    params: Params
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]

@@ -1,0 +1,1 @@
+"""From folders, manifests and public layouts to records."""

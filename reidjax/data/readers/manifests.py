@@ -1,0 +1,150 @@
+"""CSV and TSV files that list images, with their people, cameras, tracklets and splits."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from reidjax.data.readers.splitting import with_drawn_queries, with_drawn_split
+from reidjax.data.records import SPLIT_NAMES, Dataset, Split
+from reidjax.errors import UserError
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
+MANIFEST_NAMES = ("manifest.csv", "manifest.tsv")
+COLUMNS = ("path", "person", "camera", "tracklet", "split")
+SEPARATORS = ",;\t|"
+MOST_TITLE_LINES = 50
+LONGEST_NAME = 255
+_FORMULA = re.compile(r"'*[=+@\t\r]|'*-(?!\d*$)")
+
+
+def read_manifest(file: Path) -> Dataset:
+    table = _Table(file)
+    marked = table.names("split", range(len(table.paths))) is not None
+    rows_of: dict[str, list[int]] = {}
+    for row, name in enumerate(table.columns["split"] if marked else ["train"] * len(table.paths)):
+        if name.lower() not in SPLIT_NAMES:
+            raise table.mistake(row, f"has the split {name!r}. Write train, query, gallery or test.")
+        rows_of.setdefault(SPLIT_NAMES[name.lower()], []).append(row)
+    splits = {name: table.split(rows) for name, rows in rows_of.items()}
+    unused = ", ".join(repr(name) for name in table.columns if name not in COLUMNS)
+    notes = (f"columns not used: {unused}. The known ones are {', '.join(COLUMNS)}",) if unused else ()
+    dataset = Dataset(str(file), "manifest", **splits, skipped={}, notes=notes)
+    return with_drawn_queries(dataset) if marked else with_drawn_split(dataset)
+
+
+def manifest_paths(file: Path) -> list[str]:
+    """The images in the order of their rows, whatever the other columns hold."""
+    return _Table(file).paths
+
+
+def write_manifest(folder: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes `manifest.csv`, whose first column is `path`, with no cell that a spreadsheet would run."""
+    with open(
+        folder / MANIFEST_NAMES[0], "w", newline="", encoding="utf-8", errors="backslashreplace"
+    ) as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        for path, *labels in rows:
+            writer.writerow([_as_text(path, "./"), *(_as_text(label, "'") for label in labels)])
+
+
+def _as_text(cell: object, mark: str) -> str:
+    return f"{mark}{cell}" if _FORMULA.match(str(cell)) else str(cell)
+
+
+class _Table:
+    """A manifest's cells by column, without the spaces around them, and the line of each row."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.lines: list[int] = []
+        rows = _rows(file)
+        _, header = next(rows)
+        header = [name.lower() for name in header]
+        for name in COLUMNS:
+            if header.count(name) > 1:
+                raise UserError(f"{file} has two columns called {name}. Rename one.")
+        kept = []
+        for line, cells in rows:
+            self.lines.append(line)
+            if any(cells[len(header) :]):
+                raise self.mistake(-1, "has more cells than the header. Quote names that hold the separator.")
+            kept.append(cells + [""] * (len(header) - len(cells)))
+        if not kept:
+            raise UserError(f"{file} lists no images.")
+        self.columns = {name: [cells[place] for cells in kept] for place, name in enumerate(header) if name}
+        folder = os.path.dirname(file)
+        self.paths = [os.path.join(folder, path.replace("\\", "/")) for path in self.columns["path"]]
+        if missing := [row for row, path in enumerate(self.paths) if not os.path.isfile(path)]:
+            raise self.mistake(
+                missing[0],
+                f"has the path {self.columns['path'][missing[0]]!r}, and there is no such file "
+                f"({len(missing):,} of {len(kept):,} are missing). Paths start at the manifest's folder.",
+            )
+
+    def mistake(self, row: int, what: str) -> UserError:
+        return UserError(f"Line {self.lines[row]} of {self.file} {what}")
+
+    def names(self, column: str, rows: range | list[int]) -> np.ndarray | None:
+        """The column's cells in these rows, or None if all are empty."""
+        cells = [self.columns[column][row] for row in rows] if column in self.columns else []
+        if not any(cells):
+            return None
+        for row, cell in zip(rows, cells, strict=True):
+            if len(cell) > LONGEST_NAME:
+                raise self.mistake(row, f"has a {column} of over {LONGEST_NAME} characters. Shorten it.")
+            if not cell and column != "tracklet":
+                raise self.mistake(row, f"has no {column}, though others have. {_FILL_IN[column]}")
+        return np.array([cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells])
+
+    def split(self, rows: list[int]) -> Split:
+        first: dict[str, int] = {}
+        for row in rows:
+            if (earlier := first.setdefault(self.paths[row], row)) != row:
+                raise self.mistake(row, f"repeats the image of line {self.lines[earlier]}. Remove one.")
+        return Split(list(first), *(self.names(column, rows) for column in ("person", "camera", "tracklet")))
+
+
+_FILL_IN = {
+    "person": "Fill it in, or add a split column, with train for unlabelled rows and test for labelled ones.",
+    "camera": "Fill it in.",
+    "split": "Write train, query, gallery or test.",
+}
+
+
+def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
+    """The header and the rows below it that are not empty, each with the number of its first line."""
+    try:
+        with file.open(encoding="utf-8-sig", newline="") as text:
+            lines = text.readlines()
+    except UnicodeError:
+        raise UserError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    above, separator = _header(file, lines)
+    reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield line, stripped
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"Line {line} of {file} is not CSV: {error}. Check its quotation marks.") from None
+
+
+def _header(file: Path, lines: list[str]) -> tuple[int, str]:
+    """How many lines stand above the header, and the separator that makes `path` one of its cells."""
+    for above, line in enumerate(lines[: MOST_TITLE_LINES + 1]):
+        for separator in SEPARATORS:
+            cells = next(
+                csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+            )
+            if "path" in (cell.strip().lower() for cell in cells):
+                return above, separator
+    raise UserError(
+        f"{file} has no header with a column called path. Add one, such as: path,person,camera "
+        "(separated by commas, semicolons or tabs)."
+    )

@@ -1,1 +1,0 @@
-"""Trained models: their folder, their embeddings and their scores."""

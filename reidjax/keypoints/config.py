@@ -1,0 +1,23 @@
+"""The settings of a run that trains a keypoint model."""
+
+from typing import Literal
+
+from reidjax.keypoints.networks.pose import KeypointShape
+from reidjax.keypoints.perturbation import Perturbation
+from reidjax.settings import Positive
+from reidjax.training.config import RunSettings, Schedule
+
+
+class KeypointModelSettings(KeypointShape):
+    weights: str | None = None
+    """A keypoint model to start from, with its size and widths. A generator of another shape is left out."""
+
+
+class KeypointSettings(RunSettings):
+    model: KeypointModelSettings
+    labels: Literal["source", "target", "both"] = "source"
+    """Whose joints are learnt from. The target's others only score the result."""
+    perturb: Perturbation = Perturbation()
+    sigma: Positive = 0.04
+    """The spread of a heatmap's Gaussian, as a share of the image's height."""
+    source: Schedule

@@ -1,0 +1,117 @@
+"""Trains the UNet on labels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reidjax import parallel
+from reidjax.data.sampling import BatchStream, Seed, shuffled
+from reidjax.keypoints.config import KeypointSettings
+from reidjax.keypoints.domains import PoseCrops
+from reidjax.keypoints.heatmaps import Heatmaps, gaussians
+from reidjax.keypoints.losses import heatmap_error
+from reidjax.keypoints.model import KeypointModel
+from reidjax.keypoints.networks.unet import STRIDE
+from reidjax.keypoints.perturbation import Motion, Perturber
+from reidjax.keypoints.skeletons import mirror_order
+from reidjax.training.config import Schedule
+from reidjax.training.optimiser import Optimiser
+from reidjax.training.stage import Batch, Round
+from reidjax.training.state import HostState, Metrics, StageState, TrainState, Tree
+
+
+class HeatmapStage:
+    """Each step takes a batch from each of `data`."""
+
+    name, outcome = "source", "source only"
+
+    def __init__(
+        self,
+        config: KeypointSettings,
+        schedule: Schedule,
+        model: KeypointModel,
+        data: Mapping[str, PoseCrops],
+        adversaries: Mapping[str, float] | None = None,
+    ) -> None:
+        self.schedule, self.data, self._model, self._run = schedule, data, model, config
+        self.rounds, self.steps = schedule.rounds, schedule.round_steps(max(map(len, data.values())))
+        # Muon would make all joints learn at one speed.
+        self.optimiser = Optimiser(
+            schedule, self.rounds * self.steps, None, adversaries, adam_layers=("heatmaps",)
+        )
+        self.unet, self.generator = model.network.networks()
+        self.perturber = Perturber(config.perturb, model.size, mirror_order(model.joints))
+
+    def first_state(self, model: KeypointModel) -> StageState:
+        frozen = dict(model.variables["params"])
+        return self.optimiser.start({"detector": frozen.pop("detector")}, {}, {"kept": frozen})
+
+    def begin_round(self, index: int, state: StageState) -> Round:
+        return Round(state)
+
+    def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
+        return {
+            name: BatchStream(
+                shuffled(len(people), self.schedule.batch, (*seed, index)),
+                {"images": people.pixels} | ({} if people.labels is None else {"joints": people.labels}),
+            )
+            for index, (name, people) in enumerate(self.data.items())
+        }
+
+    def step(
+        self, state: TrainState, constants: Tree, batch: Batch, key: Array
+    ) -> tuple[TrainState, Metrics]:
+        views = {}
+        for own, (name, columns) in zip(jax.random.split(key, len(batch)), batch.items(), strict=True):
+            motion_keys, colour_keys = self.keys(own, columns, 2)
+            motion = self.perturber.motion(motion_keys)
+            images = self.translated(constants, name, self.perturber.images(motion, columns["images"]))
+            views[name] = motion, self.perturber.recoloured(colour_keys, images)
+
+        def objective(params: Tree) -> tuple[Metrics, Tree]:
+            heatmaps = self.detect(params["detector"], *(images for _, images in views.values()))
+            return {
+                f"{name}_heatmaps": self.label_loss(found, motion, batch[name]["joints"])
+                for found, (name, (motion, _)) in zip(heatmaps, views.items(), strict=True)
+            }, {}
+
+        return self.optimiser.descend(state, objective)
+
+    def translated(self, constants: Tree, name: str, images: Array) -> Array:
+        """The images of the stream `name`, as the UNet is to see them."""
+        return images
+
+    def model(self, state: StageState) -> KeypointModel:
+        return self.published(**state.constants["kept"], detector=state.train.params["detector"])
+
+    def published(self, **params: Any) -> KeypointModel:
+        return replace(self._model, variables={"params": params})
+
+    def keys(self, key: Array, columns: Mapping[str, Array], uses: int) -> list[Array]:
+        """For each use, a key for each of this device's images."""
+        return [parallel.example_keys(own, len(columns["images"])) for own in jax.random.split(key, uses)]
+
+    def detect(self, params: Any, *images: Array) -> list[Heatmaps]:
+        """The heatmaps of several batches of one size, from one pass."""
+        heatmaps: Any = self.unet.apply({"params": params}, jnp.concatenate(images))
+        return jnp.split(heatmaps, len(images))
+
+    def target_heatmaps(self, joints: Float[Array, "n joints 3"]) -> Heatmaps:
+        height, width = self._model.size
+        return gaussians(
+            joints[..., :2], (height // STRIDE, width // STRIDE), STRIDE, self._run.sigma * height
+        )
+
+    def label_loss(self, heatmaps: Heatmaps, motion: Motion, joints: Float[Array, "n joints 3"]) -> Array:
+        """Eq. 8, for images that were moved by `motion`."""
+        moved = self.perturber.joints(motion, joints)
+        return batch_mean(heatmap_error(heatmaps, self.target_heatmaps(moved), moved[:, None, None, :, 2]))
+
+
+def batch_mean(losses: Float[Array, " n"]) -> Array:
+    """Over the global batch."""
+    return parallel.gather(losses).mean()

@@ -1,0 +1,211 @@
+"""RegCycleGAN (Dong and Samonte, 2024, section 2): a CycleGAN and keypoint UNets that train together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.lax import stop_gradient
+from jaxtyping import Array
+
+from reidjax.errors import UserError
+from reidjax.keypoints import drawing
+from reidjax.keypoints.config import KeypointSettings
+from reidjax.keypoints.cycle import DOMAINS, Cycle, CycleSettings
+from reidjax.keypoints.domains import PoseCrops
+from reidjax.keypoints.heatmap_stage import HeatmapStage, batch_mean
+from reidjax.keypoints.heatmaps import Heatmaps, peaks
+from reidjax.keypoints.losses import consistency_ramp, heatmap_error
+from reidjax.keypoints.model import KeypointModel
+from reidjax.keypoints.networks.unet import STRIDE
+from reidjax.keypoints.perturbation import Motion
+from reidjax.settings import Positive, Settings, Share, Weight
+from reidjax.training.config import Schedule
+from reidjax.training.optimiser import Objective
+from reidjax.training.stage import Batch, Round, Stage
+from reidjax.training.state import Metrics, StageState, TrainState, Tree
+
+NEEDS: dict[str, str] = {}
+SAMPLES = 8
+
+
+class Detection(Settings):
+    """The UNets' part in the joint objective. With both weights at 0 it is a plain CycleGAN's."""
+
+    target: Weight = 0.2
+    """β1 of Eq. 4."""
+    source: Weight = 0.2
+    """β2 of Eq. 4."""
+    consistency: Weight = 1.0
+    """The weight that Eq. 9's ramp rises to."""
+    lag: Positive = 2.0
+    """Eq. 5's β is 1 − 1 / (lag × the stage's steps). A quick teacher confirms its own errors."""
+    ramp: Share = 0.3
+    """S of Eq. 9, as a share of the stage's steps."""
+    sharpen: Share | None = 0.25
+    """A teacher's peaks from this height are redrawn as labels. None keeps its heatmaps as they are."""
+
+
+class Config(KeypointSettings):
+    target: Schedule
+    translation: CycleSettings = CycleSettings()
+    detection: Detection = Detection()
+    retrain: Schedule
+    """A UNet on the finished generator's images, which a plain CycleGAN needs."""
+
+
+class JointStage(HeatmapStage):
+    """Eq. 4. Each domain has a student and a teacher, which all start as the UNet of the stage before."""
+
+    name, outcome = "target", "adapted"
+
+    def __init__(self, config: Config, model: KeypointModel, data: Mapping[str, PoseCrops]) -> None:
+        adversaries = dict.fromkeys(("generators", "discriminators"), config.translation.rate_share)
+        super().__init__(config, config.target, model, data, adversaries)
+        self.detection, self.seed = config.detection, config.seed
+        self.weights = {name: weight for name in DOMAINS if (weight := getattr(config.detection, name))}
+        self.cycle = Cycle(config.translation, self.generator, model.size)
+        if "target" not in self.weights:
+            self.outcome = "before retraining"
+
+    def first_state(self, model: KeypointModel) -> StageState:
+        unets = dict.fromkeys(self.weights, model.variables["params"]["detector"])
+        params, buffers = self.cycle.start(jax.random.key(self.seed))
+        frozen = {} if "target" in unets else {"detector": model.variables["params"]["detector"]}
+        return self.optimiser.start(
+            params | {"students": unets}, buffers | {"teachers": unets}, {"kept": frozen}
+        )
+
+    def begin_round(self, index: int, state: StageState) -> Round:
+        """Shows source images, their translations and target images, each with the UNet's joints."""
+        model = self.model(state)
+        source, target = (
+            self.data[name].pixels[np.linspace(0, len(self.data[name]) - 1, SAMPLES, dtype=int)]
+            for name in DOMAINS
+        )
+        rows = [source, model.translate(source), target]
+        return Round(
+            state, {}, drawing.grid([list(map(model.overlay, row, model.peaks(row))) for row in rows])
+        )
+
+    def step(
+        self, state: TrainState, constants: Tree, batch: Batch, key: Array
+    ) -> tuple[TrainState, Metrics]:
+        state, metrics = self.optimiser.descend(state, self.objective(state, batch, key))
+        teachers = optax.incremental_update(
+            state.params["students"],
+            state.buffers["teachers"],
+            1 / max(1, self.detection.lag * self.rounds * self.steps),
+        )
+        return state.replace(buffers=state.buffers | {"teachers": teachers}), metrics
+
+    def objective(self, state: TrainState, batch: Batch, key: Array) -> Objective:
+        keys = {
+            name: dict(
+                zip(("motion", "colour", "mixing", "pool"), self.keys(own, batch[name], 4), strict=True)
+            )
+            for name, own in zip(DOMAINS, jax.random.split(key), strict=True)
+        }
+        motions = {name: self.perturber.motion(keys[name]["motion"]) for name in DOMAINS}
+        # Moving images before they are translated spares the generators a gradient through the warp.
+        real = {name: self.perturber.images(motions[name], batch[name]["images"]) for name in DOMAINS}
+
+        def total(params: Tree) -> tuple[Metrics, Tree]:
+            fake, reconstructed = self.cycle.translations(params, real)
+            losses, changes = self.cycle.losses(
+                params, state, real, fake, reconstructed, {name: keys[name]["pool"] for name in DOMAINS}
+            )
+            colour = {name: keys[name]["colour"] for name in DOMAINS}
+            if "source" in self.weights:
+                # Half of the batch is taken after its round trip, which costs half as much as both in full.
+                use_reconstruction = jax.vmap(jax.random.bernoulli)(keys["source"]["mixing"])
+                views = {
+                    "source": jax.vmap(jnp.where)(use_reconstruction, reconstructed["source"], real["source"])
+                }
+                losses |= self.student_losses("source", params, state, batch, views, motions, colour)
+            if "target" in self.weights:
+                views = {"source": fake["target"], "target": real["target"]}
+                losses |= self.student_losses("target", params, state, batch, views, motions, colour)
+            return losses, changes
+
+        return total
+
+    def student_losses(
+        self,
+        domain: str,
+        params: Tree,
+        state: TrainState,
+        batch: Batch,
+        views: Mapping[str, Array],
+        motions: Mapping[str, Motion],
+        colour: Mapping[str, Array],
+    ) -> Metrics:
+        """Eq. 9 for one domain's student, which sees `views` of the batches of those names."""
+        images = (self.perturber.recoloured(colour[name], view) for name, view in views.items())
+        heatmaps = dict(zip(views, self.detect(params["students"][domain], *images), strict=True))
+        labelled = [name for name in views if "joints" in batch[name]]
+        losses = {
+            "heatmaps": sum(
+                self.label_loss(heatmaps[name], motions[name], batch[name]["joints"]) for name in labelled
+            )
+        }
+        if self.detection.consistency:
+            [teacher_heatmaps] = self.detect(
+                stop_gradient(state.buffers["teachers"][domain]), batch[domain]["images"]
+            )
+            ramp = consistency_ramp(state.step / max(1, self.detection.ramp * self.rounds * self.steps))
+            error = self.consistency(heatmaps[domain], teacher_heatmaps, motions[domain])
+            losses["consistency"] = self.detection.consistency * ramp * error
+        return {f"{domain}_{term}": self.weights[domain] * jnp.asarray(loss) for term, loss in losses.items()}
+
+    def consistency(self, heatmaps: Heatmaps, teacher_heatmaps: Heatmaps, motion: Motion) -> Array:
+        """Eq. 6: the heatmaps of moved images, against the teacher's of the clean ones, moved alike."""
+        if self.detection.sharpen is None:
+            return batch_mean(heatmap_error(heatmaps, *self.perturber.heatmaps(motion, teacher_heatmaps)))
+        joints = peaks(teacher_heatmaps, STRIDE)
+        return self.label_loss(
+            heatmaps, motion, joints.at[..., 2].set(joints[..., 2] >= self.detection.sharpen)
+        )
+
+    def model(self, state: StageState) -> KeypointModel:
+        """The target's student, since its teacher lags far behind."""
+        params = state.train.params
+        detector = state.constants["kept"].get("detector") or params["students"]["target"]
+        return self.published(detector=detector, generator=params["generators"]["target"])
+
+
+class RetrainStage(HeatmapStage):
+    """The source's images go through the generator, which no longer learns."""
+
+    name, outcome = "retrain", "retrained"
+
+    def translated(self, constants: Tree, name: str, images: Array) -> Any:
+        return (
+            self.generator.apply({"params": constants["kept"]["generator"]}, images)
+            if name == "source"
+            else images
+        )
+
+
+def stages(
+    config: Config, model: KeypointModel, source: PoseCrops | None, target: PoseCrops | None
+) -> list[Stage]:
+    given = {name: people for name, people in zip(DOMAINS, (source, target), strict=True) if people}
+    labelled = {name: people for name, people in given.items() if people.labels is not None}
+    first = HeatmapStage(config, config.source, model, labelled)
+    first.outcome = {"source": "source only", "target": "target only", "both": "mixed"}[config.labels]
+    # With no target, or no source labels to carry over, there is only a UNet to train.
+    translates = len(given) == 2 and "source" in labelled
+    if config.retrain.rounds and not (
+        "source" in labelled and (model.can_translate or (translates and config.target.rounds))
+    ):
+        raise UserError(
+            "Retraining needs the source's labels, and a generator from --target or model.weights."
+        )
+    return [
+        first,
+        *([JointStage(config, model, given)] if translates else []),
+        RetrainStage(config, config.retrain, model, labelled),
+    ]

@@ -1,0 +1,113 @@
+"""A trained keypoint model, ready to find joints and to restyle images."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image
+
+from reidjax import parallel
+from reidjax.data.images import Crop, ImageLike, Pixels, Size, Stream, listed, upright
+from reidjax.errors import UserError
+from reidjax.files import PathLike
+from reidjax.keypoints import drawing
+from reidjax.keypoints.networks.pose import KeypointArchitecture, Pose
+from reidjax.keypoints.skeletons import plain_name
+from reidjax.model_folder import Card, read_model, write_model
+from reidjax.nn.forward import forward
+from reidjax.nn.precision import Precision, device_policy
+
+
+class KeypointCard(Card):
+    TRAINED_BY = "regcyclegan"
+
+    kind: Literal["keypoints"] = "keypoints"
+    architecture: KeypointArchitecture
+
+
+class _Measured(Sequence[Image.Image]):
+    """Opens images on demand, and notes the box of each in its own pixels."""
+
+    def __init__(self, images: Sequence[ImageLike]) -> None:
+        self._images, self.boxes = images, np.zeros((len(images), 4), np.float32)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, row: Any) -> Any:
+        given = self._images[row]
+        image = upright(given)
+        self.boxes[row] = given.box if isinstance(given, Crop) else (0, 0, *image.size)
+        return image
+
+
+@dataclass(frozen=True, eq=False)
+class KeypointModel:
+    network: Pose
+    variables: dict[str, Any] = field(repr=False)
+
+    @property
+    def size(self) -> Size:
+        """The height and width that images are resized to."""
+        return self.network.architecture.height, self.network.architecture.width
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        return self.network.architecture.joints
+
+    @property
+    def can_translate(self) -> bool:
+        return "generator" in self.variables["params"]
+
+    def locate(self, images: ImageLike | Iterable[ImageLike]) -> Float[np.ndarray, "n joints 3"]:
+        """For each crop of a person, the x and y in its own pixels and the confidence of all `joints`."""
+        opened = _Measured(listed(images))
+        if not opened:
+            return np.empty((0, len(self.joints), 3), np.float32)
+        return self.in_boxes(self.peaks(Stream(opened, self.size)), opened.boxes)
+
+    def translate(self, images: ImageLike | Iterable[ImageLike]) -> UInt8[np.ndarray, "n height width 3"]:
+        """Crops in the style of the target that the model was adapted to, at the model's size."""
+        pixels = Stream(listed(images), self.size)
+        return np.concatenate([np.empty((0, *self.size, 3), np.uint8), *self.translations(pixels)])
+
+    def translations(self, pixels: Pixels) -> Iterator[UInt8[np.ndarray, "run height width 3"]]:
+        if not self.can_translate:
+            raise UserError("This model has no generator. Train one: --config regcyclegan with a --target.")
+        return self._forward("translate", pixels, "translating") if len(pixels) else iter(())
+
+    def peaks(self, pixels: Pixels) -> Float[np.ndarray, "n joints 3"]:
+        """As `locate`, in the pixels of the model's size."""
+        return np.concatenate(list(self._forward("__call__", pixels, "finding keypoints")))
+
+    def in_boxes(self, peaks: Float[np.ndarray, "n joints 3"], boxes: Float[np.ndarray, "n 4"]) -> np.ndarray:
+        """`peaks` in the pixels of the images that these boxes were cut from."""
+        corners, ends = boxes[:, None, :2], boxes[:, None, 2:]
+        places = corners + peaks[..., :2] / self.size[::-1] * (ends - corners)
+        return np.concatenate([places, peaks[..., 2:]], -1, dtype=np.float32)
+
+    def overlay(self, picture: np.ndarray, joints: Float[np.ndarray, "*people joints 3"]) -> np.ndarray:
+        """An RGB picture with the skeletons of its people, without the joints under the model's threshold."""
+        shape = self.network.architecture
+        limbs = [(self.joints.index(one), self.joints.index(other)) for one, other in shape.limbs]
+        sides = [plain_name(joint).partition("_")[0] for joint in self.joints]
+        return drawing.skeletons(picture, joints.reshape(-1, len(sides), 3), limbs, sides, shape.threshold)
+
+    def save(self, folder: PathLike) -> None:
+        write_model(folder, KeypointCard(architecture=self.network.architecture), self.variables)
+
+    @cached_property
+    def _replicas(self) -> parallel.Replicated:
+        return parallel.Replicated(self.variables)
+
+    def _forward(self, method: str, pixels: Pixels, title: str) -> Iterator[np.ndarray]:
+        return forward(self.network, method, self._replicas, pixels, 16, title)
+
+
+def load(path: PathLike, precision: Precision = "auto") -> KeypointModel:
+    """As `reidjax.load`, for a keypoint model alone."""
+    card, variables = read_model(path, KeypointCard)
+    return KeypointModel(Pose(card.architecture, device_policy(precision)), variables)

@@ -1,0 +1,1 @@
+"""The UNet and CycleGAN's networks, in Flax Linen."""

@@ -1,0 +1,63 @@
+"""A keypoint model: a UNet, and the generator that restyled its training images."""
+
+from typing import Annotated, Self
+
+import flax.linen as nn
+import jax.numpy as jnp
+import pydantic
+from jaxtyping import Array, Float, UInt8
+
+from reidjax.keypoints.heatmaps import peaks
+from reidjax.keypoints.networks.cyclegan import Generator
+from reidjax.keypoints.networks.unet import STRIDE, UNet
+from reidjax.nn.precision import Policy
+from reidjax.settings import Count, Counts, InnerShare, Natural, Settings
+
+
+class KeypointShape(Settings):
+    height: Count
+    width: Count
+    widths: Counts
+    """The UNet's channels at each level, from a quarter of the image's size downwards."""
+    generator_width: Count
+    generator_blocks: Natural
+    threshold: InnerShare = 0.2
+    """The confidence from which a joint counts as found."""
+
+    @pydantic.model_validator(mode="after")
+    def _halves_evenly(self) -> Self:
+        step = STRIDE * 2 ** max(1, len(self.widths) - 1)
+        if self.height % step or self.width % step or min(self.height, self.width) < 3 * STRIDE:
+            raise ValueError(f"its height and width must be multiples of {step}, and 16 or more")
+        return self
+
+
+class KeypointArchitecture(KeypointShape):
+    joints: Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
+    limbs: tuple[tuple[str, str], ...]
+    """The pairs of joints that an overlay connects."""
+
+
+class Pose(nn.Module):
+    """Its parameters are `detector`, which is the UNet, and, once one has been trained, `generator`."""
+
+    architecture: KeypointArchitecture
+    policy: Policy
+
+    def setup(self) -> None:
+        self.detector, self.generator = self.networks()
+
+    @nn.nowrap
+    def networks(self) -> tuple[UNet, Generator]:
+        shape = self.architecture
+        return (
+            UNet(len(shape.joints), shape.widths, self.policy, parent=None),
+            Generator(shape.generator_width, shape.generator_blocks, self.policy, parent=None),
+        )
+
+    def __call__(self, images: UInt8[Array, "n h w 3"]) -> Float[Array, "n joints 3"]:
+        """Each joint's x and y in pixels, and its confidence."""
+        return peaks(self.detector(images), STRIDE)
+
+    def translate(self, images: UInt8[Array, "n h w 3"]) -> UInt8[Array, "n h w 3"]:
+        return jnp.round(self.generator(images)).clip(0, 255).astype(jnp.uint8)

@@ -1,0 +1,111 @@
+"""Keypoints as a `Task`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reidjax import progress
+from reidjax.data.argument import DataArgument
+from reidjax.errors import UserError
+from reidjax.keypoints import export
+from reidjax.keypoints.coco import Poses, read_poses
+from reidjax.keypoints.coco_layout import coco_files
+from reidjax.keypoints.config import KeypointSettings
+from reidjax.keypoints.domains import PoseCrops, crops_of, labelled_crops, unlabelled_crops
+from reidjax.keypoints.evaluation import KeypointEvaluation
+from reidjax.keypoints.model import KeypointCard, KeypointModel, load
+from reidjax.keypoints.networks.pose import KeypointArchitecture, Pose
+from reidjax.keypoints.skeletons import mirror_order, plain_name
+from reidjax.model_folder import read_model
+from reidjax.nn.precision import device_policy
+from reidjax.training.task import Experiment, Method, Task
+
+
+def experiment(
+    method: Method, config: KeypointSettings, source: DataArgument, target: DataArgument
+) -> Experiment:
+    """The target may be a ReID set too, which has crops and no joints."""
+    sets = {"source": _read_splits("source", source), "target": _read_splits("target", target)}
+    labelled = list(sets) if config.labels == "both" else [config.labels]
+    for role in labelled:
+        if "train" not in sets[role]:
+            raise UserError(
+                f"`{config.method}` learns joints from --{role}, which needs COCO keypoint JSON to train on."
+            )
+    skeleton = sets[labelled[0]]["train"]
+    if not skeleton.joints:
+        raise UserError(f"No category of {skeleton.file} lists `keypoints`. Export it as COCO Keypoints.")
+    model = starting_model(config, skeleton)
+    data: dict[str, PoseCrops | None] = dict.fromkeys(sets)
+    for role, splits in sets.items():
+        if role in labelled:
+            data[role] = labelled_crops(splits["train"], model.joints, model.size, role)
+            given = set(map(plain_name, splits["train"].joints))
+            if lacking := [joint for joint in model.joints if plain_name(joint) not in given]:
+                _say(role, [f"has no joints called {lacking}"])
+        elif "train" in splits:
+            data[role] = unlabelled_crops(splits["train"], model.size, role)
+        elif role == "target" and target.path:
+            # Beside a labelled test file, only the folder `train` is sure to hold none of its images.
+            crops = target._replace(path=Path(target.path, "train")) if splits else target
+            data[role] = crops_of(crops.dataset(role), model.size)
+    if config.perturb.flip and mirror_order(model.joints) is None:
+        _say(labelled[0], ["no image is flipped, since the joints' names do not pair off as left and right"])
+    test_set = sets["target" if target.path else "source"].get("test")
+    return Experiment(
+        method.stages(config, model, data["source"], data["target"]),
+        model,
+        data,
+        KeypointEvaluation(test_set, model) if test_set and test_set.labels[..., 2].any() else None,
+        "{} joints at {}×{} in {}".format(len(model.joints), *model.size, model.network.policy.dtype),
+    )
+
+
+def starting_model(settings: KeypointSettings, skeleton: Poses) -> KeypointModel:
+    """A keypoint model as it is, or random weights for the joints of `skeleton`."""
+    wanted, policy = settings.model, device_policy(settings.precision, settings.recompute)
+    if wanted.weights:
+        card, variables = read_model(wanted.weights, KeypointCard)
+        generator = {"generator_width", "generator_blocks"}
+        if wanted.model_dump(include=generator) != card.architecture.model_dump(include=generator):
+            variables["params"].pop("generator", None)
+        architecture = card.architecture.model_copy(
+            update=wanted.model_dump(include={"threshold", *generator})
+        )
+        return KeypointModel(Pose(architecture, policy), variables)
+    shape = wanted.model_dump(exclude={"weights"})
+    network = Pose(KeypointArchitecture(joints=skeleton.joints, limbs=skeleton.limbs, **shape), policy)
+    blank = jnp.zeros((1, wanted.height, wanted.width, 3))
+    return KeypointModel(network, jax.jit(network.init)(jax.random.key(settings.seed), blank))
+
+
+def evaluation(model: KeypointModel, data: DataArgument, **options: Any) -> KeypointEvaluation:
+    if options.keys() - {"ap"}:
+        raise UserError("--rerank and --fuse are for a ReID model, and this one finds keypoints.")
+    found = coco_files(str(data.path))
+    if not found:
+        raise UserError(f"This model finds keypoints, and {data.path} is or holds no COCO keypoint JSON.")
+    poses = read_poses(found.get("test") or found["train"])
+    for remark in (f"scoring on {poses.file}", *poses.remarks):
+        progress.say(remark)
+    return KeypointEvaluation(poses, model)
+
+
+def _read_splits(role: str, data: DataArgument) -> dict[str, Poses]:
+    if data.path and "://" not in str(data.path) and not Path(data.path).expanduser().exists():
+        raise UserError(f"{data.path} does not exist.")
+    splits = {split: read_poses(file) for split, file in coco_files(data.path).items()} if data.path else {}
+    for split, poses in splits.items():
+        _say(f"{role} {split}", poses.remarks)
+    return splits
+
+
+def _say(role: str, remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        progress.say(f"{role}: {remark}")
+
+
+TASK = Task("reidjax.keypoints.methods", experiment, load, evaluation, export.graph)

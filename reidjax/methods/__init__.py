@@ -1,1 +1,0 @@
-"""Ways to train. Each module has a `Config`, the data that it `NEEDS`, and a function `stages`."""

@@ -1,0 +1,85 @@
+"""The stored form of a model: `model.json` and `weights.safetensors`, and nothing else."""
+
+import hashlib
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+import safetensors.numpy
+from etils import epath
+from flax import traverse_util
+
+from reidjax import files
+from reidjax.errors import UserError
+from reidjax.settings import Settings, build
+
+FORMAT_VERSION = 1
+CARD, WEIGHTS = "model.json", "weights.safetensors"
+
+
+class Card(Settings):
+    """The contents of `model.json`. Each kind of model adds its own fields."""
+
+    TRAINED_BY: ClassVar[str]
+    """A config that trains this kind of model."""
+
+    format_version: Literal[1] = 1
+    kind: str
+    weights_sha256: str = ""
+
+
+Kind = TypeVar("Kind", bound=Card)
+
+
+def write_model(folder: files.PathLike, card: Card, variables: dict[str, Any]) -> None:
+    flat = traverse_util.flatten_dict(variables, sep="/")
+    weights = safetensors.numpy.save({name: np.ascontiguousarray(value) for name, value in flat.items()})
+    files.write_bytes(epath.Path(folder) / WEIGHTS, weights)
+    digest = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+    files.write_json(epath.Path(folder) / CARD, card.model_dump() | digest)
+
+
+def find_model(path: files.PathLike) -> epath.Path | None:
+    """`path` if it is a model folder, or the one inside a work folder or a checkpoint."""
+    folder = epath.Path(path).expanduser()
+    return next((each for each in (folder, folder / "model") if (each / CARD).exists()), None)
+
+
+def _read_card(path: files.PathLike) -> tuple[dict[str, Any], epath.Path]:
+    """The contents of the card of the model at `path`, and the folder that it is in."""
+    folder = find_model(path)
+    if folder is None:
+        problem = f"has no {CARD}" if epath.Path(path).exists() else "does not exist"
+        raise UserError(f"The model {path} {problem}. Name a finished run's model/ folder, or a checkpoint.")
+    try:
+        values = files.read_json(folder / CARD)
+        if values["format_version"] <= FORMAT_VERSION:
+            return values | {"kind": str(values["kind"])}, folder
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"The model {folder} is damaged: {error}") from None
+    raise UserError(
+        f"The model {folder} has format version {values['format_version']}, and this reidjax reads "
+        f"up to {FORMAT_VERSION}. Upgrade reidjax."
+    )
+
+
+def model_kind(path: files.PathLike) -> str:
+    return _read_card(path)[0]["kind"]
+
+
+def read_model(path: files.PathLike, kind: type[Kind]) -> tuple[Kind, dict[str, Any]]:
+    """The card and the variables of a model, which has to be of this kind. Any kind is a plain `Card`."""
+    values, folder = _read_card(path)
+    if kind is Card:
+        values = {name: value for name, value in values.items() if name in Card.model_fields}
+    elif values["kind"] != (wanted := kind.model_fields["kind"].default):
+        raise UserError(
+            f"The model {path} is of the kind {values['kind']!r}. "
+            f"This needs a {wanted!r} model, as --config {kind.TRAINED_BY} trains."
+        )
+    try:
+        card, weights = build(kind, values), (folder / WEIGHTS).read_bytes()
+    except (OSError, UserError) as error:
+        raise UserError(f"The model {folder} is damaged: {error}") from None
+    if hashlib.sha256(weights).hexdigest() != card.weights_sha256:
+        raise UserError(f"The model {folder} is damaged: {WEIGHTS} is not the file that {CARD} describes.")
+    return card, traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")

@@ -1,0 +1,1 @@
+"""Precision policy, layers, attention, CPU kernels and gradient reversal."""

@@ -1,0 +1,43 @@
+"""The precision policy: the dtype of matmuls, and the device that a network is written for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+import jax
+
+from reidjax import parallel
+from reidjax.errors import UserError
+
+Precision = Literal["auto", "bfloat16", "float32"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a network computes. Its weights are float32 whatever this says."""
+
+    dtype: str = "float32"
+    """The dtype of the operands of matmuls and convolutions."""
+    platform: str = "cpu"
+    recompute: bool = False
+    """Gradient checkpointing: the backward pass recomputes each block instead of keeping its activations."""
+
+    @property
+    def precision(self) -> jax.lax.Precision | None:
+        return jax.lax.Precision.HIGHEST if self.dtype == "float32" else None
+
+
+def device_policy(precision: Precision, recompute: bool = False) -> Policy:
+    """The policy for this machine's devices. `auto` is bfloat16 where they have instructions for it."""
+    if precision not in get_args(Precision):
+        raise UserError(f"`precision` must be one of {', '.join(get_args(Precision))}, not {precision!r}.")
+    if precision == "auto":
+        precision = "bfloat16" if _has_bfloat16() else "float32"
+    return Policy(precision, parallel.platform(), recompute)
+
+
+def _has_bfloat16() -> bool:
+    if parallel.platform() == "cpu":
+        cpu = Path("/proc/cpuinfo")
+        return cpu.exists() and "avx512_bf16" in cpu.read_text()
+    return parallel.platform() == "tpu" or float(jax.local_devices()[0].compute_capability) >= 8

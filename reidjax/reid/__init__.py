@@ -1,0 +1,1 @@
+"""Person re-identification: its model, losses, methods, evaluation and report sections."""

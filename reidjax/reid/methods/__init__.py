@@ -1,0 +1,1 @@
+"""Ways to train a ReID model. Each module is a `training.task.Method`."""

@@ -1,0 +1,147 @@
+"""Self-supervised adversarial adaptation (Dong and Samonte, 2024, section 3)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from reidjax import parallel
+from reidjax.data.domains import Source, Target
+from reidjax.data.sampling import BatchStream, Seed, shuffled
+from reidjax.nn.reversal import reversal_ramp, reverse_gradient
+from reidjax.reid.augmentation import rotated_squares
+from reidjax.reid.config import IdentitySchedule, ReidSettings
+from reidjax.reid.encoder import Encoder
+from reidjax.reid.losses.alignment import domain_loss, multi_kernel_mmd
+from reidjax.reid.methods.supervised import SourceStage
+from reidjax.reid.model import ReidModel
+from reidjax.settings import Settings, Weight
+from reidjax.training.stage import Batch, Stage
+from reidjax.training.state import HostState, Metrics, TrainState, Tree
+
+NEEDS = {"source": "a data set with person labels", "target": "the crops to adapt to"}
+
+
+class Alignment(Settings):
+    """The weights of Eq. 20. A term whose weight is 0 is not computed."""
+
+    reversal: Weight = 0.03
+    """The strength that gradient reversal rises to."""
+    mixing: Weight = 1.0
+    """The weight α of mixed features in the discriminator's loss."""
+    rotation: Weight = 0.1
+    mmd: Weight = 0.0
+    """DAN's term, to use in place of the discriminator."""
+
+
+class Config(ReidSettings):
+    target: IdentitySchedule
+    alignment: Alignment = Alignment()
+
+
+class Discriminator(nn.Module):
+    """The logit that a feature comes from the source."""
+
+    hidden: int = 256
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "... d"]) -> Float[Array, "..."]:
+        for _ in range(2):
+            features = nn.relu(nn.Dense(self.hidden)(features))
+        return nn.Dense(1)(features)[..., 0]
+
+
+def alignment_losses(
+    weights: Alignment, discriminator: Any, source: Array, target: Array, progress: Array, key: Array
+) -> Metrics:
+    """The terms that compare the two domains' features, given the discriminator's variables."""
+    losses = {}
+    if weights.mmd:
+        losses["mmd"] = weights.mmd * multi_kernel_mmd(source, target)
+    if weights.reversal:
+        strength = weights.reversal * reversal_ramp(progress)
+
+        def discriminate(features: Array) -> Any:
+            return Discriminator().apply(discriminator, reverse_gradient(features, strength))
+
+        losses["domain"] = domain_loss(
+            discriminate, source, target, jax.random.uniform(key, (len(source),)), weights.mixing
+        )
+    return losses
+
+
+class AdversarialStage(SourceStage):
+    """Each step holds a labelled source batch, and as many target images at random."""
+
+    name, outcome = "target", "adapted"
+
+    def __init__(self, config: Config, encoder: Encoder, source: Source, target: Target) -> None:
+        super().__init__(config, config.target, encoder, source, len(target))
+        self.target, self.alignment, self.seed = target, config.alignment, config.seed
+        self.rotation_head = nn.Dense(4)
+
+    def first_values(self, model: ReidModel) -> tuple[Tree, Tree, Tree]:
+        params, buffers, constants = super().first_values(model)
+        keys = jax.random.split(jax.random.key(self.seed))
+        heads = {
+            "discriminator": Discriminator().init(keys[0], jnp.zeros(model.dimensions)),
+            "rotation": self.rotation_head.init(keys[1], jnp.zeros(self.encoder.backbone.width)),
+        }
+        return params | heads, buffers, constants
+
+    def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
+        sampler = shuffled(len(self.target), self.schedule.batch, (*seed, 1))
+        return {**super().streams(host, seed), "target": BatchStream(sampler, {"images": self.target.pixels})}
+
+    def step(
+        self, state: TrainState, constants: Tree, batch: Batch, key: Array
+    ) -> tuple[TrainState, Metrics]:
+        images = batch["source"]["images"], batch["target"]["images"]
+        feature_key, mixing_key, rotation_key = jax.random.split(key, 3)
+
+        def objective(params: Tree) -> tuple[Metrics, Tree]:
+            source, target = self.features(params["encoder"], feature_key, *images)
+            losses, changes = self.identity_losses(self.source_head, params, state, constants, source, batch)
+            # The necks' scales stay out of the contest, or they could win it by shrinking to nothing.
+            necks = jax.lax.stop_gradient(params["encoder"])
+            (source, _), (target, target_statistics) = (
+                self.neck(necks, state, each) for each in (source, target)
+            )
+            progress = state.step / (self.rounds * self.steps)
+            losses |= alignment_losses(
+                self.alignment,
+                params["discriminator"],
+                jax.lax.collapse(source, 1),
+                jax.lax.collapse(target, 1),
+                progress,
+                mixing_key,
+            )
+            if self.alignment.rotation:
+                losses["rotation"] = self.alignment.rotation * self.rotation_loss(
+                    params, images, rotation_key
+                )
+            return losses, changes | target_statistics
+
+        return self.optimiser.descend(state, objective)
+
+    def rotation_loss(self, params: Tree, images: tuple[Array, ...], key: Array) -> Array:
+        """Eqs. 17 and 18: the sum of both domains' mean cross-entropy over the four turns."""
+        keys = [parallel.example_keys(own, len(images[0])) for own in jax.random.split(key)]
+        squares, quarters = rotated_squares(jnp.concatenate(images), jnp.concatenate(keys))
+        features = self.encoder.apply({"params": params["encoder"]}, squares, method="window_features")
+        logits: Any = self.rotation_head.apply(params["rotation"], features)
+        return (
+            len(images)
+            * parallel.gather(optax.softmax_cross_entropy_with_integer_labels(logits, quarters)).mean()
+        )
+
+
+def stages(config: Config, model: ReidModel, source: Source, target: Target) -> list[Stage]:
+    return [
+        SourceStage(config, config.source, model.encoder, source),
+        AdversarialStage(config, model.encoder, source, target),
+    ]

@@ -1,0 +1,90 @@
+"""A trained ReID model, ready to embed images."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from reidjax import parallel
+from reidjax.data.images import ImageLike, Pixels, Size, Stream, listed, subset
+from reidjax.files import PathLike
+from reidjax.model_folder import Card, read_model, write_model
+from reidjax.nn.forward import forward
+from reidjax.nn.precision import Precision, device_policy
+from reidjax.reid.encoder import Architecture, Encoder, Preprocessing
+
+
+class ReidCard(Card):
+    TRAINED_BY = "adapt"
+
+    kind: Literal["reid"] = "reid"
+    architecture: Architecture
+    preprocessing: Preprocessing
+
+
+@dataclass(frozen=True, eq=False)
+class ReidModel:
+    encoder: Encoder
+    variables: dict[str, Any] = field(repr=False)
+    """Linen's `params` and `batch_stats`."""
+
+    @property
+    def size(self) -> Size:
+        """The height and width that images are resized to."""
+        return self.encoder.size
+
+    @property
+    def dimensions(self) -> int:
+        """The length of an embedding."""
+        return int(np.prod(self.encoder.feature_shape))
+
+    def embed(self, images: ImageLike | Iterable[ImageLike]) -> Float[np.ndarray, "n d"]:
+        """Unit-length float32 features, one row for each path, PIL image or uint8 RGB array.
+
+        Images may differ in size. The dot product of two rows is the images' similarity.
+        """
+        pixels = Stream(listed(images), self.size)
+        if not pixels:
+            return np.empty((0, self.dimensions), np.float32)
+        return self._map("__call__", self._replicas, pixels)
+
+    def embed_together(self, pixels: Pixels, before_neck: bool = False) -> np.ndarray:
+        """Embeds decoded images, shared out among a run's hosts, which must all call this."""
+        method = "features" if before_neck else "__call__"
+        # Training needs the devices' memory back afterwards.
+        replicas = parallel.Replicated(self.variables)
+        return parallel.across_hosts(
+            lambda share: self._map(method, replicas, subset(pixels, share)), len(pixels)
+        )
+
+    def with_statistics(self, features: Float[np.ndarray, "n branches d"]) -> "ReidModel":
+        """This model with its necks set to the statistics of `features`, taken before the necks."""
+        statistics = {"mean": features.mean(0, np.float64), "var": features.var(0, np.float64)}
+        necks = {"neck_norm": jax.tree.map(np.float32, statistics)}
+        return replace(self, variables={**self.variables, "batch_stats": necks})
+
+    def necked(self, features: Float[np.ndarray, "n branches d"]) -> Float[np.ndarray, "n branches d"]:
+        return np.asarray(self.encoder.apply(self.variables, features, train=False, method="neck"))
+
+    def save(self, folder: PathLike) -> None:
+        card = ReidCard(architecture=self.encoder.architecture, preprocessing=self.encoder.preprocessing)
+        write_model(folder, card, self.variables)
+
+    @cached_property
+    def _replicas(self) -> parallel.Replicated:
+        return parallel.Replicated(self.variables)
+
+    def _map(self, method: str, replicas: parallel.Replicated, pixels: Pixels) -> np.ndarray:
+        # On a CPU, a block's activations should stay in the cache.
+        cpu_block = max(1, 1024 // int(np.prod(self.encoder.grid)))
+        return np.concatenate(list(forward(self.encoder, method, replicas, pixels, cpu_block, "embedding")))
+
+
+def load(path: PathLike, precision: Precision = "auto") -> ReidModel:
+    """As `reidjax.load`, for a ReID model alone."""
+    card, variables = read_model(path, ReidCard)
+    return ReidModel(Encoder(card.architecture, card.preprocessing, device_policy(precision)), variables)

@@ -1,0 +1,100 @@
+"""A round's pseudo-labels, for every method that clusters: embed, normalise, cluster and check."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from sklearn.metrics import adjusted_rand_score
+
+from reidjax import parallel
+from reidjax.data.domains import Target
+from reidjax.data.images import Pixels
+from reidjax.reid.model import ReidModel
+from reidjax.training.stage import Collapse
+from reidjax.training.state import HostState
+
+Branches = Float[np.ndarray, "n branches d"]
+
+# Healthy runs merge clusters too, but keep well over this share of their best round's clusters and images.
+LEAST_SHARE_OF_PEAK = 0.2
+
+
+class Embedded(NamedTuple):
+    features: Branches
+    """Before the necks."""
+    normalised: Branches
+    """After necks that have the statistics of these images."""
+
+
+class PseudoLabels(NamedTuple):
+    embedded: Embedded
+    host: HostState
+    """`labels`, and whatever else the clustering gave."""
+    metrics: dict[str, float]
+
+
+def embed(model: ReidModel, pixels: Pixels) -> Embedded:
+    features = model.embed_together(pixels, before_neck=True)
+    return Embedded(features, model.with_statistics(features).necked(features))
+
+
+def pseudo_label(
+    model: ReidModel, target: Target, cluster: Callable[[Branches], HostState], before: HostState
+) -> PseudoLabels:
+    """All hosts embed, and the primary calls `cluster` on the normalised features for their `labels`.
+
+    `before` is the host state of the round before. Raises `Collapse` where nothing can be learnt.
+    """
+    embedded = embed(model, target.pixels)
+    host = parallel.on_primary(lambda: cluster(embedded.normalised))
+    peaks, metrics = _checked(host["labels"], target.cameras, before)
+    return PseudoLabels(embedded, host | {"peaks": peaks}, metrics)
+
+
+def _checked(
+    labels: Int[np.ndarray, " n"], cameras: Int[np.ndarray, " n"], before: HostState
+) -> tuple[np.ndarray, dict[str, float]]:
+    """The most clusters and clustered images of any round so far, and metrics that need no label."""
+    clustered = labels >= 0
+    clusters, images = len(np.unique(labels[clustered])), int(clustered.sum())
+    peak_clusters, peak_images = peaks = np.maximum(before.get("peaks", 0), [clusters, images])
+    looser = "Raise --config.clustering.eps, or give more images of each person."
+    tighter = "Lower --config.clustering.eps or --config.target.rate."
+    if clusters == 0:
+        raise Collapse(
+            f"Clustering found no cluster: all {len(labels):,} target images are outliers. {looser}"
+        )
+    if images < LEAST_SHARE_OF_PEAK * peak_images:
+        raise Collapse(
+            f"Clustering collapsed: {images:,} images are left in clusters, of {peak_images:,}. {looser}"
+        )
+    if clusters == 1:
+        remedy = tighter if 2 * images > len(labels) else looser
+        raise Collapse(
+            f"Clustering found one cluster, of {images:,} images, and so no people to tell apart. {remedy}"
+        )
+    if clusters < LEAST_SHARE_OF_PEAK * peak_clusters:
+        raise Collapse(
+            f"Clustering collapsed: {peak_clusters:,} clusters have merged into {clusters:,}. {tighter}"
+        )
+
+    metrics: dict[str, float] = {"clusters": clusters, "outliers": len(labels) - images}
+    if cameras.max() > 0:
+        views = np.unique(np.stack([labels, cameras], axis=1)[clustered], axis=0)
+        metrics["across_cameras"] = float((np.bincount(views[:, 0]) > 1).sum() / clusters)
+    if "labels" in before:
+        both = clustered & (before["labels"] >= 0)
+        metrics["agreement"] = (
+            float(adjusted_rand_score(before["labels"][both], labels[both])) if both.any() else 0.0
+        )
+    return peaks, metrics
+
+
+def renumbered(labels: Int[np.ndarray, " n"], capacity: int) -> Int[np.ndarray, " n"]:
+    """Labels without gaps, largest cluster first. Clusters past the `capacity` become outliers."""
+    sizes = np.bincount(labels[labels >= 0])
+    kept = np.argsort(-sizes, kind="stable")[: min(capacity, np.count_nonzero(sizes))]
+    numbers = np.full(len(sizes) + 1, -1, np.int32)
+    numbers[kept] = np.arange(len(kept))
+    return numbers[labels]

@@ -1,0 +1,65 @@
+"""The report of a search."""
+
+import os
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from reidjax import files, progress
+from reidjax.data.records import ImageFile
+from reidjax.errors import UserError
+from reidjax.report.blocks import Section, Strip, Tile
+from reidjax.report.page import thumbnail, write_page
+from reidjax.threads import threaded
+
+SHOWN_QUERIES, SHOWN_FRAMES, SHOWN_MATCHES = 100, 3, 50
+
+
+def search_report(path: files.PathLike, answer: Mapping[str, Any]) -> None:
+    """`answer` is what `reidjax search --json` prints."""
+    results = answer["results"]
+    strips = list(threaded(_strip, results[:SHOWN_QUERIES]))
+    if unread := [str(tile.name) for strip in strips for tile in strip.matches if tile.picture is None]:
+        progress.say(
+            f"The report lacks {len(unread):,} images that cannot be read, such as {unread[0]!r}. "
+            "Stored paths start from the folder where `reidjax embed` ran."
+        )
+    facts = {
+        "Model": answer["model"],
+        "Gallery": "{gallery}, {gallery_images:,} images".format(**answer),
+        "Score": "1 − the re-ranked distance" if answer["reranked"] else "cosine similarity",
+    }
+    if len(strips) < len(results) or len(results[0]["matches"]) > SHOWN_MATCHES:
+        facts["Shown"] = (
+            f"the first {len(strips)} of {len(results):,} queries, "
+            f"with {len(strips[0].matches)} of {len(results[0]['matches']):,} matches each"
+        )
+    caution = "Some image always comes first, even when the person is not in the gallery."
+    write_page(path, "Search", facts, [Section("matches", "Ranked matches", [caution, *strips])])
+
+
+def _strip(result: Mapping[str, Any]) -> Strip:
+    frames, matches = result["query"], result["matches"][:SHOWN_MATCHES]
+    # A folder often names a camera or a person, so it is shown where the matches' folders differ.
+    parts = 1 if len({os.path.dirname(str(each["path"])) for each in matches}) == 1 else 2
+    return Strip(
+        str(frames[0]) + (f" and {len(frames) - 1:,} more" if frames[1:] else ""),
+        [_tile(path, [os.path.basename(str(path))]) for path in frames[:SHOWN_FRAMES]],
+        [
+            _tile(
+                each["path"],
+                [f"{each['score']:.3f}", *PurePath(str(each["path"])).parts[-parts:]],
+                each["rank"],
+            )
+            for each in matches
+        ],
+    )
+
+
+def _tile(path: ImageFile, caption: list[str], rank: int | None = None) -> Tile:
+    try:
+        picture = thumbnail(path)
+    except UserError:
+        # Stored embeddings may outlive their images.
+        picture = None
+    return Tile(picture, str(path), caption, rank)

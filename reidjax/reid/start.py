@@ -1,0 +1,62 @@
+"""The model that a run starts from."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reidjax.backbones.pretrained import load_pretrained
+from reidjax.backbones.protocol import Backbone
+from reidjax.backbones.vit import ViTConfig
+from reidjax.errors import UserError
+from reidjax.model_folder import find_model, read_model
+from reidjax.nn.precision import device_policy
+from reidjax.reid.config import ReidSettings
+from reidjax.reid.encoder import Architecture, Encoder, Preprocessing
+from reidjax.reid.model import ReidCard, ReidModel
+
+
+def starting_model(settings: ReidSettings) -> ReidModel:
+    """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches."""
+    wanted, normalisation, trained = settings.model, {}, None
+    backbone: Backbone
+    if wanted.weights and find_model(wanted.weights):
+        # No block is cut from a reidjax model: its branches were trained on the last one.
+        card, variables = read_model(wanted.weights, ReidCard)
+        backbone = card.architecture.backbone
+        params = variables["params"][backbone.NAME]
+        normalisation = card.preprocessing.model_dump(include={"mean", "std"})
+        trained = variables if card.architecture.branches == wanted.branches else None
+    else:
+        if wanted.weights:
+            backbone, params, mean, std = load_pretrained(wanted.weights)
+            normalisation = {"mean": mean, "std": std}
+        elif wanted.scratch.width % wanted.scratch.heads:
+            raise UserError("The setting 'model.scratch.width' must be a multiple of 'model.scratch.heads'.")
+        else:
+            backbone, params = ViTConfig(**dict(wanted.scratch)), {}
+        backbone, params = backbone.truncated(params, wanted.depth or backbone.depth)
+
+    height, width = (
+        max(1, round(side / backbone.stride)) * backbone.stride for side in (wanted.height, wanted.width)
+    )
+    encoder = Encoder(
+        Architecture.model_validate(
+            wanted.model_dump(include=set(Architecture.model_fields)) | {"backbone": backbone}
+        ),
+        Preprocessing(height=height, width=width, **normalisation),
+        device_policy(settings.precision, settings.recompute),
+    )
+    variables = trained or _random_variables(encoder, settings.seed, with_backbone=not params)
+    if params:
+        variables["params"][backbone.NAME] = backbone.resized(params, encoder.grid)
+    return ReidModel(encoder, variables)
+
+
+def _random_variables(encoder: Encoder, seed: int, with_backbone: bool) -> dict[str, Any]:
+    def init(key: jax.Array) -> Any:
+        if with_backbone:
+            return encoder.init(key, jnp.zeros((1, *encoder.size, 3)))
+        return encoder.init(key, jnp.zeros((1, *encoder.feature_shape)), train=False, method="neck")
+
+    return jax.jit(init)(jax.random.key(seed))

@@ -1,0 +1,43 @@
+"""ReID as a `Task`."""
+
+from typing import Any
+
+from reidjax import progress
+from reidjax.data.argument import DataArgument
+from reidjax.data.domains import load_source, load_target
+from reidjax.reid import export, timm_export
+from reidjax.reid.config import ReidSettings
+from reidjax.reid.evaluation import RetrievalEvaluation
+from reidjax.reid.model import ReidModel, load
+from reidjax.reid.start import starting_model
+from reidjax.training.task import Experiment, Method, Task
+
+
+def experiment(
+    method: Method, config: ReidSettings, source: DataArgument, target: DataArgument
+) -> Experiment:
+    source_set = source.dataset("source") if source.path else None
+    target_set = target.dataset("target") if target.path else None
+    adapted_to = target_set if "target" in method.NEEDS else None
+    if adapted_to and adapted_to.train.counts()["cameras"] < 2:
+        progress.say("target: no cameras are known, so adaptation gains far less. See --target-folders")
+    model = starting_model(config)
+    encoder, size = model.encoder, model.size
+    labelled = load_source(source_set, size) if source_set else None
+    unlabelled = load_target(adapted_to, size) if adapted_to else None
+    test_set = target_set or source_set
+    scored = test_set and (test_set.query.people is not None or test_set.gallery.people is not None)
+    return Experiment(
+        method.stages(config, model, labelled, unlabelled),
+        model,
+        {"source": labelled, "target": unlabelled},
+        RetrievalEvaluation(test_set, size) if test_set and scored else None,
+        f"{encoder.backbone.depth} blocks at {size[0]}×{size[1]} in {encoder.policy.dtype}",
+    )
+
+
+def evaluation(model: ReidModel, data: DataArgument, **options: Any) -> RetrievalEvaluation:
+    return RetrievalEvaluation(data.dataset(), model.size, **options)
+
+
+TASK = Task("reidjax.reid.methods", experiment, load, evaluation, export.graph, {"timm": timm_export.write})

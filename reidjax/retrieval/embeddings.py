@@ -1,0 +1,95 @@
+"""Stored embeddings: an .npz file with the arrays `paths`, `features` and `model`."""
+
+import json
+import struct
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy.lib import format as npy
+
+from reidjax import files, progress
+from reidjax.data.records import ImageFile
+from reidjax.errors import UserError
+from reidjax.model_folder import CARD, find_model
+
+SAMPLED_ROWS = 256
+# A zip member's own header ends with the lengths of its name and its extra field, which follow it.
+MEMBER_HEADER = struct.Struct("<26xHH")
+# An extra field of a kind that readers do not know is skipped.
+PADDING_FIELD = 0x6A72
+
+
+class Embeddings(NamedTuple):
+    paths: Sequence[ImageFile] | np.ndarray
+    features: Float[np.ndarray, "n d"]
+
+
+def model_identity(model: files.PathLike) -> dict[str, Any]:
+    """All that decides the features of a model that has been loaded from `model`."""
+    folder = find_model(model)
+    assert folder is not None
+    card = files.read_json(folder / CARD)
+    return {key: card[key] for key in ("weights_sha256", "architecture", "preprocessing")}
+
+
+def write_embeddings(file: IO[bytes], embeddings: Embeddings, identity: dict[str, Any]) -> None:
+    """As `np.savez`, but with each array aligned, so that XLA computes on the mapped file without a copy."""
+    with zipfile.ZipFile(file, "w") as archive:
+        texts = {"paths": list(map(str, embeddings.paths)), "model": json.dumps(identity)}
+        for name, values in (embeddings._asdict() | texts).items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            member.CRC = 0
+            gap = -(file.tell() + len(member.FileHeader(zip64=True)) + 4) % npy.ARRAY_ALIGN
+            member.extra = struct.pack(f"<HH{gap}x", PADDING_FIELD, gap)
+            with archive.open(member, "w", force_zip64=True) as stream:
+                npy.write_array(stream, np.asarray(values), allow_pickle=False)
+
+
+def read_embeddings(path: files.PathLike, identity: dict[str, Any], dimensions: int) -> Embeddings:
+    """Opens a file without reading its features, and refuses those of any other model."""
+    again = "Write it again with `reidjax embed`."
+    try:
+        with zipfile.ZipFile(Path(path).expanduser()) as archive:
+            paths, features = _mapped(archive, "paths.npy"), _mapped(archive, "features.npy")
+            recorded = "model.npy" in archive.namelist()
+            maker = json.loads(str(_mapped(archive, "model.npy"))) if recorded else None
+    except (zipfile.BadZipFile, zlib.error, struct.error, KeyError, ValueError) as error:
+        raise UserError(f"{path} is not a whole file of embeddings: {error}. {again}") from None
+    if (recorded and maker != identity) or (features.ndim == 2 and features.shape[1] != dimensions):
+        raise UserError(
+            f"{path} was made by another model, whose features cannot be compared with this one's. "
+            "Search with that model, or run `reidjax embed` again with this one."
+        )
+    if (
+        (paths.dtype.kind, features.dtype.kind, features.ndim) != ("U", "f", 2)
+        or paths.shape != features.shape[:1]
+        or not len(paths)
+    ):
+        raise UserError(f"{path} does not hold one text path for each row of features. {again}")
+    lengths = np.linalg.norm(features[:: -(-len(features) // SAMPLED_ROWS)].astype(np.float64), axis=1)
+    if not np.allclose(lengths, 1, atol=1e-3):
+        raise UserError(f"The features in {path} are not of unit length. {again}")
+    if not recorded:
+        progress.say(f"{path} does not say which model made it. The matches mean nothing if another did.")
+    return Embeddings(paths, features)
+
+
+def _mapped(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """NumPy maps .npy files into memory, but not the members of an .npz file."""
+    member = archive.getinfo(name)
+    if member.compress_type != zipfile.ZIP_STORED:
+        with archive.open(member) as compressed:
+            return npy.read_array(compressed, allow_pickle=False)
+    with open(str(archive.filename), "rb") as file:
+        file.seek(member.header_offset)
+        file.seek(sum(MEMBER_HEADER.unpack(file.read(MEMBER_HEADER.size))), 1)
+        npy.read_magic(file)
+        shape, by_column, dtype = npy.read_array_header_1_0(file)
+        if dtype.hasobject:
+            raise ValueError(f"{name} is a pickle")
+        return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_column else "C"))

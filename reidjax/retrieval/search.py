@@ -1,0 +1,108 @@
+"""The best matches of a few queries in a gallery of any size, which is read once and never copied."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from reidjax import progress
+from reidjax.errors import UserError
+from reidjax.retrieval.neighbours import top_k
+from reidjax.retrieval.ranking import Ranking
+from reidjax.threads import slices, threaded
+
+# Re-ranking compares every image with every other, so it looks at a query's best matches only.
+SHORTLIST = 1000
+GROUP, GALLERY_BLOCK, QUERY_BLOCK, FEW_QUERIES = 32, 4096, 1024, 16
+
+
+class Matches(NamedTuple):
+    """One query's gallery rows, best first. The scores are the cosines, unless they were re-ranked."""
+
+    rows: Int[np.ndarray, " k"]
+    scores: Float[np.ndarray, " k"]
+    cosines: Float[np.ndarray, " k"]
+
+
+def search(
+    queries: Float[np.ndarray, "q d"], gallery: Float[np.ndarray, "g d"], top: int, rerank: bool = False
+) -> list[Matches]:
+    """The `top` matches of each query, which do not depend on the other queries. Rows have unit length."""
+    found = _exact(queries, gallery, max(top, SHORTLIST) if rerank else top)
+    if not rerank:
+        return found
+    with progress.bar("re-ranking", len(queries), unit="query") as bar:
+        for index, (rows, _, cosines) in enumerate(found):
+            shortlist = gallery[rows].astype(np.float32)
+            scores = 1 - Ranking(queries[index, None], shortlist, rerank=True).distances(0)
+            order = np.argsort(-scores, kind="stable")[:top]
+            found[index] = Matches(rows[order], scores[order], cosines[order])
+            bar.update()
+    return found
+
+
+def _exact(queries: np.ndarray, gallery: np.ndarray, top: int) -> list[Matches]:
+    """The devices find each group's maximum, and only the best groups are looked at twice, on the host."""
+
+    def best(query: np.ndarray, maxima: np.ndarray) -> Matches:
+        def members(groups: np.ndarray) -> np.ndarray:
+            rows = (groups[..., None] * GROUP + np.arange(GROUP)).ravel()
+            kept = rows[rows < len(gallery)]
+            # Unlike `@`, this wakes no BLAS threads, and gives equal rows equal cosines.
+            found = np.concatenate(
+                [np.einsum("nd,d->n", gallery[kept[run]], query) for run in slices(len(kept), GALLERY_BLOCK)]
+            )
+            if not (np.abs(found) < 1.01).all():
+                raise UserError("Some features are damaged: NaN, or too long. Run `reidjax embed` again.")
+            cosines = np.full(len(rows), -np.inf, found.dtype)
+            cosines[rows < len(gallery)] = found
+            return cosines.reshape(1, -1, GROUP)
+
+        # The rows that fill no whole group have no maximum. They are always taken, besides the `top` groups.
+        [rows], [cosines] = top_k(np.append(maxima, np.inf)[None], members, top + 1, _largest)
+        order = np.lexsort((rows, -cosines))[: min(top, len(gallery))]
+        return Matches(rows[order], cosines[order], cosines[order])
+
+    return [
+        matches
+        for run in slices(len(queries), QUERY_BLOCK)
+        for matches in map(best, queries[run], _group_maxima(queries[run], gallery))
+    ]
+
+
+def _largest(values: Float[np.ndarray, "1 m"], k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `k` of them, and their places, in the order of those places."""
+    places = np.sort(np.argpartition(-values, min(k, values.shape[1] - 1))[:, :k])
+    return values[:, places[0]], places
+
+
+@jax.jit
+def _block_maxima(queries: Float[Array, "q d"], rows: Float[Array, "n d"]) -> Float[Array, "q groups"]:
+    def maxima(cosines: Array, axis: int) -> Array:
+        # A damaged row must bring its group to light, and on a CPU XLA's maximum may ignore NaN.
+        return jnp.where(jnp.isnan(cosines), jnp.inf, cosines).max(axis)
+
+    exact = jax.lax.Precision.HIGHEST
+    # XLA repacks a matmul's second operand. That pays for the gallery only with many queries.
+    if len(queries) <= FEW_QUERIES:
+        return maxima(jnp.dot(rows, queries.T, precision=exact).reshape(-1, GROUP, len(queries)), 1).T
+    return maxima(jnp.inner(queries, rows, precision=exact).reshape(len(queries), -1, GROUP), 2)
+
+
+def _group_maxima(queries: np.ndarray, gallery: np.ndarray) -> Float[np.ndarray, "q groups"]:
+    groups, on_device = len(gallery) // GROUP, jnp.asarray(queries)
+    maxima = np.empty((len(queries), groups), np.float32)
+
+    def scan(run: slice) -> int:
+        # The last block overlaps the one before, so that all have one shape and compile once.
+        start = max(0, run.stop - GALLERY_BLOCK // GROUP)
+        rows = np.asarray(gallery[start * GROUP : run.stop * GROUP], np.float32)
+        maxima[:, run] = np.asarray(_block_maxima(on_device, rows))[:, run.start - start :]
+        return (run.stop - run.start) * GROUP
+
+    with progress.bar("searching", groups * GROUP) as bar:
+        for count in threaded(scan, slices(groups, GALLERY_BLOCK // GROUP)):
+            bar.update(count)
+    return maxima

@@ -1,0 +1,53 @@
+"""A training run, from settings and folders to a model."""
+
+from typing import Any, NamedTuple
+
+from reidjax import parallel, progress
+from reidjax.data.argument import DataArgument
+from reidjax.errors import UserError
+from reidjax.files import PathLike
+from reidjax.training.config import RunSettings
+from reidjax.training.interrupts import stop_requests
+from reidjax.training.loop import Loop
+from reidjax.training.report import run_report
+from reidjax.training.task import Evaluation, Method, Task
+from reidjax.training.workdir import Workdir
+
+
+class Result(NamedTuple):
+    metrics: dict[str, Any]
+    """The contents of `metrics.json`."""
+    evaluation: Evaluation | None
+
+
+def run(
+    task: Task,
+    method: Method,
+    config: RunSettings,
+    source: DataArgument,
+    target: DataArgument,
+    workdir: PathLike,
+) -> Result:
+    """Checks everything that can be checked, then trains or resumes."""
+    for flag, given in (("source", source.path), ("target", target.path)):
+        if given == "":
+            raise UserError(f"--{flag} is empty. Name a data set, or leave the option out.")
+        if given is None and flag in method.NEEDS:
+            raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
+    folder = Workdir(workdir, config)
+    stages, model, data, evaluation, network = task.experiment(method, config, source, target)
+    stages = [stage for stage in stages if stage.rounds]
+    for stage in stages:
+        parallel.check_batch(stage.schedule.batch, [f"{stage.name}.{name}" for name in stage.schedule.BATCH])
+    sizes = [f"{len(images):,} {name} images" for name, images in data.items() if images]
+    progress.say(f"{', '.join(sizes)}; {network}")
+    lengths = [f"{stage.rounds} × {stage.steps} {stage.name} steps" for stage in stages]
+    progress.say(", then ".join(lengths) or "no stage has any rounds")
+
+    fingerprints = {name: images.fingerprint if images else None for name, images in data.items()}
+    fingerprints["test"] = evaluation.fingerprint if evaluation else None
+    baseline = None if stages and stages[0].name == "source" else "starting model"
+    with folder.claimed(fingerprints), stop_requests() as stop:
+        loop = Loop(config, folder, evaluation, stop)
+        with run_report(folder, evaluation, repeated=loop.has_finished(stages)):
+            return Result(loop.run(stages, model, baseline), evaluation)
