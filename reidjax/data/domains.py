@@ -1,16 +1,24 @@
 """What training sees of a data set."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from reidjax.data.images import Pixels, Size, fingerprint, read_all, subset
-from reidjax.data.records import Dataset, Split, numbered
+from reidjax.data.records import Dataset, Split, members, numbered
 from reidjax.errors import UserError
 
 # About what Market-1501 has of a person in a camera, which the clustering's defaults suit.
 FRAMES_PER_TRACKLET = 4
+
+
+class Tracklets(NamedTuple):
+    numbers: Int[np.ndarray, " n"]
+    """Each image's, from 0 through all cameras. An image in no tracklet is one of its own."""
+    spans: Float[np.ndarray, "tracklets 2"] | None
+    """Each tracklet's first and last time."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class Target:
     pixels: Pixels
     cameras: Int[np.ndarray, " n"]
     fingerprint: str
+    tracklets: Tracklets | None = None
 
     def __len__(self) -> int:
         return len(self.cameras)
@@ -44,7 +53,24 @@ def load_target(dataset: Dataset, size: Size) -> Target:
     pixels, digests = read_all(split.paths, size, "reading the target")
     cameras = numbered(split.cameras, len(split))
     order = np.lexsort((cameras, digests))
-    return Target(subset(pixels, order), cameras[order], fingerprint(digests[order], cameras[order]))
+    tracklets = _tracklets(split.take(order))
+    return Target(
+        subset(pixels, order), cameras[order], fingerprint(digests[order], cameras[order]), tracklets
+    )
+
+
+def _tracklets(split: Split) -> Tracklets | None:
+    """Numbered by their first rows, since their names may hold the person too."""
+    if split.tracklets is None:
+        return None
+    firsts = np.arange(len(split))
+    for rows in split.groups(split.tracklets):
+        if split.tracklets[rows[0]]:
+            firsts[rows] = rows[0]
+    numbers = np.unique(firsts, return_inverse=True)[1].astype(np.int32)
+    if split.times is None:
+        return Tracklets(numbers, None)
+    return Tracklets(numbers, np.array([np.sort(split.times[rows])[[0, -1]] for rows in members(numbers)]))
 
 
 def load_source(dataset: Dataset, size: Size) -> Source:

@@ -39,6 +39,7 @@ class _SplitIndex(pydantic.BaseModel):
     lengths: list[int] = []
     digests: list[int] = []
     labels: dict[str, list[str]]
+    times: list[float] | None = None
 
 
 class _Index(_Versioned):
@@ -70,7 +71,8 @@ def _split(folder: epath.Path, name: str, index: _SplitIndex) -> Split:
     pack = Pack(folder / _file_name(name), len(index.paths))
     rows = enumerate(zip(index.paths, index.starts, index.lengths, index.digests, strict=True))
     images = [PackedImage(path, pack, row, *place) for row, (path, *place) in rows]
-    return Split(images, *(np.array(index.labels[key]) if key in index.labels else None for key in LABELS))
+    columns = [*map(index.labels.get, LABELS), index.times]
+    return Split(images, *(None if column is None else np.array(column) for column in columns))
 
 
 def _file_name(split: str) -> str:
@@ -129,6 +131,7 @@ def _write_split(split: Split, base: str, features: Any, file: Path) -> _SplitIn
     index = _SplitIndex(
         paths=[_text(os.path.relpath(str(path), base)) for path in split.paths],
         labels={key: [_text(name) for name in names] for key, names in columns.items() if names is not None},
+        times=None if split.times is None else split.times.tolist(),
     )
 
     def read(run: slice) -> list[tuple[int, bytes]]:

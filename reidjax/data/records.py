@@ -25,12 +25,14 @@ class Split:
     cameras: np.ndarray | None = None
     tracklets: np.ndarray | None = None
     """A name is unique within its camera, and empty for an image in no tracklet. Rows are in time order."""
+    times: np.ndarray | None = None
+    """Numbers on a clock of each camera's own, which tell whether two tracklets overlap."""
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def take(self, rows: np.ndarray) -> "Split":
-        columns = self.people, self.cameras, self.tracklets
+        columns = self.people, self.cameras, self.tracklets, self.times
         return Split(
             [self.paths[row] for row in rows], *(None if names is None else names[rows] for names in columns)
         )

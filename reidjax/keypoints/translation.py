@@ -22,7 +22,7 @@ def write_translated(folder: Path, model: KeypointModel, dataset: Dataset) -> in
         (folder / name).mkdir()
         columns = [
             itertools.repeat("") if labels is None else labels.astype(str).tolist()
-            for labels in (split.people, split.cameras, split.tracklets)
+            for labels in (split.people, split.cameras, split.tracklets, split.times)
         ]
         names = [f"{name}/{row:07d}.jpg" for row in range(len(split))]
         rows += zip(names, *columns, itertools.repeat(name), strict=False)

@@ -4,6 +4,8 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from reidjax.errors import UserError
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 MANIFEST_NAMES = ("manifest.csv", "manifest.tsv")
-COLUMNS = ("path", "person", "camera", "tracklet", "split")
+COLUMNS = ("path", "person", "camera", "tracklet", "time", "split")
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
 LONGEST_NAME = 255
@@ -31,7 +33,9 @@ def read_manifest(file: Path) -> Dataset:
         rows_of.setdefault(SPLIT_NAMES[name.lower()], []).append(row)
     splits = {name: table.split(rows) for name, rows in rows_of.items()}
     unused = ", ".join(repr(name) for name in table.columns if name not in COLUMNS)
+    untimed = "time" in table.columns and any(table.columns["time"]) and table.times is None
     notes = (f"columns not used: {unused}. The known ones are {', '.join(COLUMNS)}",) if unused else ()
+    notes += ("the column time is not used, since it does not hold a number in every row",) * untimed
     dataset = Dataset(str(file), "manifest", **splits, skipped={}, notes=notes)
     return with_drawn_queries(dataset) if marked else with_drawn_split(dataset)
 
@@ -106,7 +110,16 @@ class _Table:
         for row in rows:
             if (earlier := first.setdefault(self.paths[row], row)) != row:
                 raise self.mistake(row, f"repeats the image of line {self.lines[earlier]}. Remove one.")
-        return Split(list(first), *(self.names(column, rows) for column in ("person", "camera", "tracklet")))
+        names = (self.names(column, rows) for column in ("person", "camera", "tracklet"))
+        return replace(Split(list(first), *names), times=None if self.times is None else self.times[rows])
+
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        try:
+            times = np.array([float(cell.replace(",", ".")) for cell in self.columns["time"]])
+        except (KeyError, ValueError):
+            return None
+        return times if np.isfinite(times).all() else None
 
 
 _FILL_IN = {
