@@ -3,28 +3,44 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from reidjax.backbones import vit_weights
-from reidjax.backbones.protocol import Pretrained
+from reidjax.backbones.protocol import Pretrained, Tensors
 from reidjax.backbones.vit import ViTConfig
 from reidjax.errors import UserError
 from reidjax.files import read_json
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+WEIGHTS, SHARD_INDEX, PROCESSOR = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "preprocessor_config.json",
+)
+# The defaults of Transformers' own image processors, by `model_type`.
+PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
+    "vit": {"image_mean": 0.5, "image_std": 0.5},
+    "dinov2": {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)},
+}
 
 
 def load_pretrained(name: str) -> Pretrained:
-    """From a folder with `config.json` and `model.safetensors`, or by name from the Hugging Face hub."""
+    """From a folder with `config.json` and safetensors, or by name from the Hugging Face hub."""
     folder = Path(name).expanduser() if Path(name).expanduser().exists() else _download(name)
+    if not folder.is_dir():
+        raise UserError(f"The weights {name} are a file. Name a folder with config.json and {WEIGHTS}.")
     try:
-        config = read_json(folder / "config.json")
-        shape, params, unknown = vit_weights.from_tensors(load_file(folder / "model.safetensors"), config)
+        tensors, config = _tensors(folder), read_json(folder / "config.json")
+        shape, params, unknown = vit_weights.from_tensors(tensors, config)
         backbone = ViTConfig(**shape)
         mean, std = _normalisation(folder, config)
     except (OSError, SafetensorError, ValueError) as error:
         raise UserError(f"Cannot load the weights {name}: {error}") from None
+    except (AttributeError, TypeError) as error:
+        raise UserError(
+            f"The JSON files of {name} are not as timm or Transformers writes them: {error}"
+        ) from None
     except KeyError as error:
         raise UserError(
             f"{name} is not a plain ViT or DINOv2 of timm or Transformers: it lacks {error}."
@@ -37,7 +53,7 @@ def load_pretrained(name: str) -> Pretrained:
 def _download(name: str) -> Path:
     import huggingface_hub  # Slow to import, and needed here alone.
 
-    files = ["config.json", "preprocessor_config.json", "model.safetensors"]
+    files = ["config.json", PROCESSOR, WEIGHTS, SHARD_INDEX, "model-*-of-*.safetensors"]
     try:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
     except (OSError, ValueError) as error:
@@ -47,11 +63,40 @@ def _download(name: str) -> Path:
         ) from None
 
 
+def _tensors(folder: Path) -> Tensors:
+    if (folder / WEIGHTS).exists():
+        return load_file(folder / WEIGHTS)
+    if not (folder / SHARD_INDEX).exists():
+        raise ValueError(
+            f"there is no {WEIGHTS}, and pickles such as pytorch_model.bin are never loaded. "
+            "Save them as safetensors with timm or Transformers, and name that folder."
+        )
+    shards = sorted(set(read_json(folder / SHARD_INDEX)["weight_map"].values()))
+    return {key: tensor for shard in shards for key, tensor in load_file(folder / shard).items()}
+
+
 def _normalisation(folder: Path, config: dict[str, Any]) -> tuple[Any, Any]:
-    if "pretrained_cfg" in config:
-        return tuple(config["pretrained_cfg"]["mean"]), tuple(config["pretrained_cfg"]["std"])
-    if (folder / "preprocessor_config.json").exists():
-        processor = read_json(folder / "preprocessor_config.json")
-        return tuple(processor["image_mean"]), tuple(processor["image_std"])
-    # The defaults of Transformers' own image processors.
-    return IMAGENET if config["model_type"] == "dinov2" else ((0.5,) * 3, (0.5,) * 3)
+    """The mean and standard deviation, for pixels from 0 to 1."""
+    # timm's older files have these at the top.
+    if "mean" in (timm := config.get("pretrained_cfg", config)):
+        mean, std, scale = timm["mean"], timm["std"], 1
+    else:
+        processor = PROCESSOR_DEFAULTS.get(config.get("model_type", ""), {}) | (
+            read_json(folder / PROCESSOR) if (folder / PROCESSOR).exists() else {}
+        )
+        for key in ("do_flip_channel_order", "rescale_offset"):
+            if processor.get(key):
+                raise ValueError(f"{PROCESSOR} sets {key}, which reidjax does not do. Choose other weights.")
+        if not processor.get("do_normalize", True):
+            processor |= {"image_mean": 0, "image_std": 1}
+        mean, std = processor.get("image_mean"), processor.get("image_std")
+        if mean is None or std is None:
+            raise ValueError(
+                f"no file gives their normalisation. Add a {PROCESSOR} with image_mean and image_std."
+            )
+        factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+        scale = round(255 * factor, 9)
+    mean, std = (np.broadcast_to(values, 3) / scale for values in (mean, std))
+    if not (np.isfinite([mean, std]).all() and (std > 0).all()):
+        raise ValueError(f"their normalisation has the mean {mean} and the deviation {std}. Correct it.")
+    return tuple(mean.tolist()), tuple(std.tolist())

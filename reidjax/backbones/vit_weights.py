@@ -1,11 +1,11 @@
 """ViT and DINOv2 weights: in from timm's and Transformers' layouts, and out to timm's."""
 
-import math
 import re
 from typing import Any
 
 import numpy as np
 
+from reidjax.backbones import vit_config_files
 from reidjax.backbones.protocol import Params, Tensors
 
 # Transformers' names, rewritten to timm's.
@@ -44,20 +44,26 @@ def _timm_name(key: str) -> str:
 
 
 def _shape(tensors: Tensors, config: dict[str, Any]) -> dict[str, Any]:
-    width, _, patch, _ = tensors["patch_embed.proj.weight"].shape
-    # timm's files name no head count. Up to ViT-L, its heads are 64 wide.
-    heads = config.get("num_attention_heads") or config.get("model_args", {}).get("num_heads")
-    if not heads and (width > 1024 or width % 64):
-        raise ValueError("config.json needs the number of attention heads, as model_args.num_heads")
-    if config.get("hidden_act", "gelu") != "gelu":
-        raise ValueError(f"their activation is {config['hidden_act']}, not gelu")
+    width, channels, patch, patch_width = tensors["patch_embed.proj.weight"].shape
+    if (channels, patch_width) != (3, patch):
+        raise ValueError(
+            f"their patches are {patch}×{patch_width} pixels of {channels} channels. "
+            "Choose weights with square RGB patches."
+        )
+    # timm packs a gate into the first layer, and Transformers gives the layers other names.
+    if "blocks.0.mlp.weights_in.weight" in tensors or (
+        len(tensors["blocks.0.mlp.fc1.weight"]) == 2 * tensors["blocks.0.mlp.fc2.weight"].shape[1]
+    ):
+        raise ValueError("their MLP is a SwiGLU, as in DINOv2 giant. Choose weights with a plain MLP.")
+    depth = sum(key.endswith("norm1.weight") for key in tensors)
+    vit_config_files.check_settings(config, depth)
     return {
         "patch": patch,
         "width": width,
-        "depth": sum(key.endswith("norm1.weight") for key in tensors),
-        "heads": heads or width // 64,
+        "depth": depth,
+        "heads": vit_config_files.heads(config, width),
         "hidden": len(tensors["blocks.0.mlp.fc1.bias"]),
-        "norm_eps": config.get("layer_norm_eps", 1e-6),
+        "norm_eps": vit_config_files.norm_eps(config),
         "layer_scale": "blocks.0.ls1.gamma" in tensors,
     }
 
@@ -83,10 +89,7 @@ def _params(tensors: Tensors, shape: dict[str, Any], config: dict[str, Any]) -> 
         }
 
     positions = take("pos_embed")[0]
-    size = config.get("model_args", {}).get("img_size", math.isqrt(len(positions) - 1) * shape["patch"])
-    rows, columns = np.broadcast_to(size, 2) // shape["patch"]
-    if rows * columns != len(positions) - 1:
-        raise ValueError("their position embeddings are not a class token's and a whole grid's")
+    rows, columns = vit_config_files.grid(config, shape["patch"], len(positions) - 1)
     params: dict[str, Any] = {
         "patches": linear("patch_embed.proj"),
         "positions": positions[1:].reshape(rows, columns, -1),
