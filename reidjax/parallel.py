@@ -113,10 +113,35 @@ def _pmap_blocks(function: Callable[..., Tree], static: tuple[Any, ...]) -> Call
     return jax.pmap(over_blocks, devices=jax.local_devices())
 
 
+_devices_owner: int | None = None
+"""The process that had started JAX when it forked."""
+
+
+def _note_fork() -> None:
+    from jax._src import xla_bridge
+
+    global _devices_owner
+    if _devices_owner is None and xla_bridge.backends_are_initialized():
+        _devices_owner = os.getpid()
+
+
+os.register_at_fork(before=_note_fork)
+
+
+def _refuse_forked_process() -> None:
+    """A fork copies none of XLA's threads, so work that is handed to them would wait for ever."""
+    if _devices_owner not in (None, os.getpid()):
+        raise UserError(
+            "This process was forked after its parent loaded a model or used JAX, and JAX cannot run in it. "
+            'Start workers with multiprocessing.get_context("spawn"), and load the model in each.'
+        )
+
+
 class Replicated:
     """A tree on each of this host's devices, for `map_rows`."""
 
     def __init__(self, tree: Tree) -> None:
+        _refuse_forked_process()
         self.replicas = replicate(tree)
 
 
@@ -133,6 +158,7 @@ def map_rows(
     Blocks have one shape, so that `function` compiles once, and are spread over this host's devices.
     XLA on a CPU pages in its scratch memory anew at each call, which several blocks per call amortise.
     """
+    _refuse_forked_process()
     devices = jax.local_device_count()
     per_device = -(-len(rows) // devices)
     block = min(block, 1 << (per_device - 1).bit_length())
