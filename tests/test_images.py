@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from reidjax import UserError
 from reidjax.data import images
@@ -40,6 +42,35 @@ def test_exif_rotation_is_undone(tmp_path):
     assert (images.decode(Image.open(tmp_path / "a.png"), SIZE) == RGB).all()
 
 
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_undone_once(tmp_path, orientation):
+    exif, noise = Image.Exif(), np.random.default_rng(0).integers(256, size=(5, 3, 3), dtype=np.uint8)
+    exif[0x0112] = orientation
+    Image.fromarray(noise).save(tmp_path / "a.png", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / "a.png"))
+    assert np.array_equal(images.upright(images.upright(tmp_path / "a.png")), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_mistyped_exif_data_costs_neither_the_image_nor_its_rotation(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+
+    def saved(*entries, header=b"II*\0"):
+        table = b"".join(struct.pack("<HHI4s", *entry) for entry in sorted(entries))
+        exif = b"Exif\0\0" + header + struct.pack("<IH", 8, len(entries)) + table + bytes(16)
+        Image.fromarray(np.rot90(RGB)).save(path, exif=exif, quality=100)
+        return path
+
+    for kind in range(14):
+        for tag in (0x010F, 0x011A, 0x0128, 0x8769, 0x8825):
+            saved((0x0112, 3, 1, b"\6"), (tag, kind, 1, b"\x08"))
+            for image in (path, Image.open(path)):
+                np.testing.assert_allclose(images.decode(image, SIZE).astype(int), RGB, atol=3)
+        assert images.upright(saved((0x0112, kind, 2, b"ab"))).size == SIZE
+    assert images.upright(saved((0x0112, 3, 1, b"\6"), header=b"none")).size == SIZE
+
+
 def test_bad_images_are_named(tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     Image.fromarray(noise).save(tmp_path / "cut.jpg")
@@ -62,9 +93,9 @@ def test_images_past_the_memory_budget_are_streamed_alike(tmp_path, monkeypatch)
     paths = [str(tmp_path / f"{index}.png") for index in range(40)]
     for index, path in enumerate(paths):
         Image.fromarray(RGB // 2 + index).save(path)
-    kept, digests = images.read_all(paths, SIZE, "")
+    kept, digests, *_ = images.read_all(paths, SIZE, "")
     monkeypatch.setattr(images.os, "sysconf", lambda name: 1)
-    streamed, same_digests = images.read_all(paths, SIZE, "")
+    streamed, same_digests, *_ = images.read_all(paths, SIZE, "")
     assert isinstance(kept, np.ndarray)
     assert isinstance(streamed, images.Stream)
     assert digests.tolist() == same_digests.tolist()

@@ -54,8 +54,7 @@ def assert_same_training_data(first, second):
     for load in (load_source, load_target):
         one, other = (vars(load(read_dataset(each), SIZE)) for each in (first, second))
         assert isinstance(other["pixels"], Stream)
-        for name, value in one.items():
-            np.testing.assert_array_equal(value, other[name][:])
+        np.testing.assert_equal(one, other | {"pixels": other["pixels"][:]})
 
 
 def test_training_sees_the_same_as_from_folders(data, prepared):
@@ -134,7 +133,8 @@ def test_a_bucket(data, bucket, command):
 def test_nothing_is_overwritten_or_left_half_done(data, tmp_path, command):
     copy = shutil.copytree(data.source, tmp_path / "copy")
     assert "exists already" in command("prepare", copy, "--out", copy, status=2).err
-    (copy / "query" / "9999_c1.jpg").write_bytes(b"no image")
+    for person in range(9990, 10000):
+        (copy / "query" / f"{person}_c1.jpg").write_bytes(b"no image")
     assert "9999_c1.jpg" in command("prepare", copy, "--out", tmp_path / "out", status=2).err
     assert list(tmp_path.iterdir()) == [copy]
 

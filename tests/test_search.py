@@ -1,6 +1,9 @@
 import json
+import re
 import shutil
 import tracemalloc
+import zipfile
+from pathlib import Path
 
 import dense
 import numpy as np
@@ -172,6 +175,19 @@ def test_wrong_arrays_are_refused(trained, arrays, tmp_path, change, message):
         read_embeddings(tmp_path / "bad.npz", model_identity(trained), arrays["features"].shape[1])
 
 
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_header_that_promises_too_much_is_refused(tmp_path, compression):
+    with (
+        zipfile.ZipFile(tmp_path / "a.npz", "w", compression) as archive,
+        archive.open("paths.npy", "w") as file,
+    ):
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (10**13,)}
+        )
+    with pytest.raises(reidjax.UserError, match="not of the size"):
+        read_embeddings(tmp_path / "a.npz", {}, 8)
+
+
 def test_one_damaged_row_is_noticed():
     gallery = unit_rows(np.random.default_rng(0), 5000, 8)
     gallery[4321, 3] = np.nan
@@ -198,3 +214,25 @@ def test_mistakes_are_named_and_write_nothing(trained, queries, arrays, command,
         usual = ("--gallery", whole, "--query", queries[0], "--report", page)
         assert message in command("search", trained, *usual, *words, status=2).err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("embed crops --out a.npz", "MODEL is missing: crops is no model"),
+        ("embed model --out a.npz", "IMAGES is missing"),
+        ("embed crops --out a.npz model", "crops.*model|model.*crops"),
+        ("embed model door.MP4 --out a.npz", "it is a video.*reidjax track"),
+        ("search --gallery crops --query crops", "MODEL is missing"),
+        ("search crops --query crops", "MODEL is missing: crops is no model"),
+        ("search model --query crops", "--gallery is missing"),
+        ("search model --gallery door.MP4 --query crops", "it is a video.*reidjax track"),
+    ],
+)
+def test_a_slip_in_the_arguments_is_named(words, message, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    version1 = Path(__file__).parent / "fixtures" / "version1"
+    Path("model").symlink_to(version1 / "model")
+    Path("crops").symlink_to(version1 / "poses" / "images")
+    Path("door.MP4").touch()
+    assert re.search(message, command(*words.split(), status=2).err)

@@ -126,12 +126,12 @@ def test_bad_data_is_found_before_the_first_step(data, tmp_path, command):
     assert "needs --source" in failure("vitreid", source=None)
     assert "gone does not exist" in failure("adapt", target=tmp_path / "gone")
     broken = shutil.copytree(data.target, tmp_path / "broken")
-    image = min((broken / "bounding_box_test").iterdir())
-    image.write_bytes(b"not an image")
-    assert image.name in failure("adapt", target=broken)
     for path in (broken / "query").iterdir():
         path.rename(path.with_name("9" + path.name))
     assert "No query" in failure("adapt", target=broken)
+    for image in sorted((broken / "bounding_box_test").iterdir())[::2]:
+        image.write_bytes(b"not an image")
+    assert image.name in failure("adapt", target=broken)
     shutil.copytree(data.target / "query", tmp_path / "plain")
     for path in list((tmp_path / "plain").iterdir()):
         path.rename(path.with_name(f"someone {path.name}"))

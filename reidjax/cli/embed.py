@@ -2,8 +2,11 @@
 
 import argparse
 
+from reidjax.cli.inputs import check_files, check_later, missing_argument
 from reidjax.cli.options import add_model, listed_images
 from reidjax.errors import UserError
+
+USAGE = "reidjax embed MODEL IMAGES --out FILE.npz"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,18 +15,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "images", metavar="IMAGES", help="an image, a manifest, or a folder that is searched to any depth"
     )
     parser.add_argument("--out", metavar="FILE.npz", required=True, help="gets the arrays paths and features")
+    check_later(parser, "images")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from reidjax import files
+    from reidjax.reid.gallery import embed_gallery
     from reidjax.reid.model import load
-    from reidjax.retrieval.embeddings import Embeddings, model_identity, write_embeddings
+    from reidjax.retrieval.embeddings import model_identity, write_embeddings
 
+    if arguments.images is None:
+        raise missing_argument(arguments.model, "IMAGES", USAGE)
     if not arguments.out.lower().endswith(".npz"):
         raise UserError(f"--out must end in .npz, unlike {arguments.out}.")
-    paths = listed_images(arguments.images)
     model = load(arguments.model, arguments.precision)
+    check_files(arguments.images)
+    paths = listed_images(arguments.images)
     with files.writing(arguments.out) as file:
-        features = model.embed(paths)
-        write_embeddings(file, Embeddings(paths, features), model_identity(arguments.model))
-    print(f"{arguments.out}: {len(paths):,} images, {features.shape[1]} dimensions")
+        gallery = embed_gallery(model, paths)
+        write_embeddings(file, gallery, model_identity(arguments.model))
+    print(f"{arguments.out}: {len(gallery.paths):,} images, {model.dimensions} dimensions")

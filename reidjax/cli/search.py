@@ -2,14 +2,20 @@
 
 import argparse
 import json
+import os
 from typing import Any
 
+from reidjax.cli.inputs import check_files, check_later, missing_argument
 from reidjax.cli.options import add_model, listed_images
 from reidjax.cli.tables import printable
 from reidjax.errors import UserError
 
+USAGE = "reidjax search MODEL --gallery IMAGES_OR_NPZ --query IMAGE ..."
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # argparse would show MODEL last, where --query takes it for an image.
+    parser.usage = f"{USAGE} [options]"
     add_model(parser)
     parser.add_argument(
         "--gallery",
@@ -30,32 +36,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rerank", action="store_true", help="apply k-reciprocal re-ranking")
     parser.add_argument("--json", action="store_true", help="print the matches as JSON")
     parser.add_argument("--report", metavar="FILE.html", help="also write a page that shows the matches")
+    check_later(parser, "model", "gallery")
 
 
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
+    from reidjax.reid.gallery import embed_gallery, find_images
     from reidjax.reid.model import load
     from reidjax.reid.search_report import search_report
     from reidjax.report.page import check_name
-    from reidjax.retrieval.embeddings import Embeddings, model_identity, read_embeddings
+    from reidjax.retrieval.embeddings import model_identity, read_embeddings
     from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.search import search
 
+    if arguments.model is None or arguments.gallery is None:
+        raise missing_argument(arguments.model, "--gallery", USAGE)
     if arguments.top < 1:
         raise UserError(f"--top must be at least 1, not {arguments.top}.")
     check_name(arguments.report)
+    model = load(arguments.model, arguments.precision)
+    check_files(arguments.gallery, *(name for names in arguments.query for name in names))
     groups = [[path for name in names for path in listed_images(name)] for names in arguments.query]
     images = [path for group in groups for path in group]
     queries = groups if arguments.fuse else [[path] for path in images]
 
-    model = load(arguments.model, arguments.precision)
+    # Before the gallery, which can take minutes.
+    features = model.embed(images)
     if arguments.gallery.lower().endswith(".npz"):
         gallery = read_embeddings(arguments.gallery, model_identity(arguments.model), model.dimensions)
     else:
-        paths = listed_images(arguments.gallery)
-        gallery = Embeddings(paths, model.embed(paths))
-    features = model.embed(images)
+        gallery = embed_gallery(model, listed_images(arguments.gallery))
     if arguments.fuse:
         frames = np.split(features, np.cumsum([len(group) for group in groups])[:-1])
         features = np.stack([fuse_frames(each) for each in frames])
@@ -85,7 +96,9 @@ def run(arguments: argparse.Namespace) -> None:
     }
     print(json.dumps(answer, indent=2, default=str) if arguments.json else "\n\n".join(map(_text, results)))
     if arguments.report:
-        search_report(arguments.report, answer)
+        near = os.path.dirname(os.path.expanduser(arguments.gallery))
+        rows = [matches.rows for matches in found]
+        search_report(arguments.report, answer, rows, lambda shown: find_images(model, gallery, shown, near))
 
 
 def _text(result: dict[str, Any]) -> str:

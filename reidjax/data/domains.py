@@ -50,7 +50,8 @@ class Source:
 def load_target(dataset: Dataset, size: Size) -> Target:
     """File names often start with the person, so the images are put in the order of their contents."""
     split = thinned(_training_split(dataset))
-    pixels, digests = read_all(split.paths, size, "reading the target")
+    pixels, digests, rows, _ = read_all(split.paths, size, "reading the target")
+    split = split.take(rows)
     cameras = numbered(split.cameras, len(split))
     order = np.lexsort((cameras, digests))
     tracklets = _tracklets(split.take(order))
@@ -75,12 +76,20 @@ def _tracklets(split: Split) -> Tracklets | None:
 
 def load_source(dataset: Dataset, size: Size) -> Source:
     split = _training_split(dataset)
-    people, cameras = numbered(split.people, len(split)), numbered(split.cameras, len(split))
+    # Before the images are read too, since that can take minutes.
+    _numbered_people(split, dataset.root)
+    pixels, digests, rows, _ = read_all(split.paths, size, "reading the source")
+    split = split.take(rows)
+    people, cameras = _numbered_people(split, dataset.root), numbered(split.cameras, len(split))
+    return Source(pixels, cameras, fingerprint(digests, cameras, people), people)
+
+
+def _numbered_people(split: Split, root: str) -> Int[np.ndarray, " n"]:
+    people = numbered(split.people, len(split))
     if people.max() == 0:
         found = "no person labels" if split.people is None else "only one person"
-        raise UserError(f"The source {dataset.root} has {found}. Unlabelled crops belong in --target.")
-    pixels, digests = read_all(split.paths, size, "reading the source")
-    return Source(pixels, cameras, fingerprint(digests, cameras, people), people)
+        raise UserError(f"The source {root} has {found}. Unlabelled crops belong in --target.")
+    return people
 
 
 def thinned(split: Split) -> Split:

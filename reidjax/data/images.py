@@ -3,16 +3,21 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Sequence
+import stat
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int, UInt8
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from reidjax import progress
-from reidjax.data.packed import PackedImage
+from reidjax.data.broken import BrokenImage, broken_names, skip_broken
+from reidjax.data.packed import PackedImage, skipped_when_packed
 from reidjax.errors import UserError
 from reidjax.threads import slices, threaded
 
@@ -37,6 +42,22 @@ Size = tuple[int, int]
 
 MOST_PIXELS = 50_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".3gp"),
+    *(".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".265", ".hevc", ".dav", ".mjpeg", ".mjpg"),
+)
+# What makes an image upright, by its EXIF orientation.
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Pillow's parsers meet damaged bytes with any of these.
+PARSING_ERRORS = (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, struct.error)
 GREY = 127.5
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -73,7 +94,8 @@ def upright(image: ImageLike) -> Image.Image:
                 f"not {array.dtype} of shape {array.shape}."
             )
         return Image.fromarray(array)
-    return ImageOps.exif_transpose(image)
+    with _reading(getattr(image, "filename", "") or f"a PIL image of {image.width}×{image.height} pixels"):
+        return _turned(image)
 
 
 def checked_bytes(path: StoredImage) -> bytes:
@@ -85,28 +107,60 @@ def digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
+def check_file(path: str | os.PathLike[str]) -> None:
+    """Refuses a pipe, which would be waited for, and a video, which would be read into memory whole."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise BrokenImage(str(path), "it is not a regular file", "Name one that is.")
+    if str(path).lower().endswith(VIDEO_SUFFIXES):
+        remedy = "Cut its people out with `reidjax track MODEL VIDEO --out DIR --crops`, and name the crops."
+        raise BrokenImage(str(path), "it is a video", remedy)
+
+
 def _open(path: StoredImage) -> tuple[Image.Image, bytes]:
     """The upright image, and the bytes that it came from."""
     content = path.read_bytes() if isinstance(path, PackedImage) else None
-    try:
-        content = content or Path(path if isinstance(path, os.PathLike) else str(path)).read_bytes()
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if image.width * image.height > MOST_PIXELS:
+    with _reading(str(path)):
+        if content is None:
+            file = Path(path if isinstance(path, os.PathLike) else str(path))
+            check_file(file)
+            content = file.read_bytes()
+        opened = Image.open(io.BytesIO(content), formats=FORMATS)
+        if opened.width * opened.height > MOST_PIXELS:
             raise Image.DecompressionBombError
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        if not isinstance(path, Crop):
-            return image, content
-        if image.size == path.whole:
-            return image.crop(path.box), content
-        problem = "it is {}×{} pixels, and its annotations are for {}×{}".format(*image.size, *path.whole)
+        image = _turned(opened)
+    if not isinstance(path, Crop):
+        return image, content
+    if image.size != path.whole:
+        sizes = "{}×{} pixels, and its annotations are for {}×{}".format(*image.size, *path.whole)
+        raise UserError(f"Cannot crop the image {path}: it is {sizes}. Correct them, or replace it.")
+    return image.crop(path.box), content
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenImage:
+        raise
     except Image.DecompressionBombError:
-        problem = f"it has over {MOST_PIXELS:,} pixels"
+        raise BrokenImage(name, f"it has over {MOST_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        problem = "it is not a whole JPEG, PNG, BMP or WebP image"
-    except (OSError, SyntaxError, ValueError) as error:
-        problem = getattr(error, "strerror", None) or str(error)
-    raise UserError(f"Cannot read the image {path}: {problem}. Replace it or move it out.")
+        raise BrokenImage(name, "it is not a whole JPEG, PNG, BMP or WebP image") from None
+    except PARSING_ERRORS as error:
+        raise BrokenImage(name, getattr(error, "strerror", None) or str(error)) from None
+
+
+def _turned(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` writes all other tags anew, and fails on any that a camera mistyped."""
+    image.load()
+    try:
+        turn = TURNS[image.getexif()[ExifTags.Base.Orientation]]
+    except PARSING_ERRORS:
+        return image
+    turned = image.transpose(turn)
+    # Or it would be turned again by whoever reads its metadata next.
+    turned.info = {}
+    return turned
 
 
 def in_colour(image: Image.Image) -> Image.Image:
@@ -140,17 +194,59 @@ class Stream:
         pixels = np.empty((len(flat), *self.size, 3), np.uint8)
 
         def fill(run: slice) -> None:
-            pixels[run] = [decode(self.images[row], self.size) for row in flat[run]]
+            pixels[run] = [self.decoded(row) for row in flat[run]]
 
         list(threaded(fill, slices(len(flat), 16)))
         return pixels.reshape(*wanted.shape, *self.size, 3)
+
+    def decoded(self, row: int) -> UInt8[np.ndarray, "height width 3"]:
+        return decode(self.images[row], self.size)
+
+
+class Scan(Stream):
+    """A stream that notes each file's digest. A broken image is noted too, and reads as black."""
+
+    def __init__(self, images: Sequence[ImageLike], size: Size) -> None:
+        super().__init__(images, size)
+        self.digests = np.zeros(len(images), np.uint64)
+        self.broken: dict[int, BrokenImage] = {}
+
+    def opened(self, row: int) -> Image.Image | None:
+        given = self.images[row]
+        try:
+            if not isinstance(given, str | os.PathLike | PackedImage | Crop):
+                return upright(given)
+            image, content = _open(given)
+        except BrokenImage as error:
+            # A new one, since a traceback would keep the file's bytes in memory.
+            self.broken[int(row)] = BrokenImage(*error.args)
+            return None
+        self.digests[row] = digest(content)
+        return image
+
+    def decoded(self, row: int) -> UInt8[np.ndarray, "height width 3"]:
+        if isinstance(self.images[row], np.ndarray):
+            return super().decoded(row)
+        image = self.opened(row)
+        return np.zeros((*self.size, 3), np.uint8) if image is None else _resized(image, self.size)
 
 
 Pixels = np.ndarray | Stream
 
 
-def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> tuple[Pixels, np.ndarray]:
-    """Decodes every file once, so that a broken one is found now, and returns each file's digest too.
+class Readable(NamedTuple):
+    """The images of a list that decode."""
+
+    pixels: Pixels
+    digests: np.ndarray
+    rows: Int[np.ndarray, " n"]
+    """Their places in the list."""
+    skipped: list[str]
+    """The names of the others."""
+
+
+def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> Readable:
+    """Decodes every file once, so that the broken ones are skipped now.
 
     The pixels are kept if they take under an eighth of the machine's memory, and streamed otherwise.
     A prepared set was checked when it was made, and is always streamed.
@@ -158,23 +254,28 @@ def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> tuple[Pixe
     if packed := [path for path in paths if isinstance(path, PackedImage)]:
         # So that a file that is missing or cut short is found before training.
         packed[-1].read_bytes()
-        return Stream(paths, size), np.array([image.digest for image in packed], np.uint64)
+        digests = np.array([image.digest for image in packed], np.uint64)
+        return Readable(Stream(paths, size), digests, np.arange(len(paths)), skipped_when_packed(paths))
     fits = len(paths) * size[0] * size[1] * 3 < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 8
     kept = np.empty((len(paths) if fits else 0, *size, 3), np.uint8)
-    digests = np.empty(len(paths), np.uint64)
+    scan = Scan(paths, size)
 
     def read(run: slice) -> int:
         for row in range(run.start, run.stop):
-            image, content = _open(paths[row])
-            digests[row] = digest(content)
             if fits:
-                kept[row] = _resized(image, size)
+                kept[row] = scan.decoded(row)
+            else:
+                scan.opened(row)
         return run.stop - run.start
 
     with progress.bar(title, len(paths)) as bar:
         for count in threaded(read, slices(len(paths), 128)):
             bar.update(count)
-    return kept if fits else Stream(paths, size), digests
+    rows = skip_broken(scan.broken, len(paths), title)
+    pixels = kept if fits else Stream(paths, size)
+    return Readable(
+        subset(pixels, rows) if scan.broken else pixels, scan.digests[rows], rows, broken_names(scan.broken)
+    )
 
 
 def subset(pixels: Pixels, rows: slice | Int[np.ndarray, " n"]) -> Pixels:

@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,14 @@ from reidjax.errors import UserError
 class Pack:
     """An ArrayRecord file, opened at the first read and shared by all threads."""
 
-    def __init__(self, file: epath.Path, count: int) -> None:
-        self.file, self._count = file, count
+    def __init__(self, file: epath.Path, count: int, skipped: Sequence[str] = ()) -> None:
+        self.file, self._count, self.skipped = file, count, skipped
         self._reader: Any = None
         self._opening = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker process opens the file for itself."""
-        return Pack, (self.file, self._count)
+        return Pack, (self.file, self._count, self.skipped)
 
     def record(self, row: int) -> bytes:
         try:
@@ -68,3 +69,8 @@ class PackedImage:
 
     def read_bytes(self) -> bytes:
         return self.pack.record(self.row)[self.start : self.start + self.length]
+
+
+def skipped_when_packed(images: Sequence[object]) -> list[str]:
+    """The names of the broken images that `prepare` left out of the split that these are from."""
+    return list(images[0].pack.skipped) if images and isinstance(images[0], PackedImage) else []

@@ -6,6 +6,7 @@ So reading needs neither TFDS nor a pass over the images.
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,8 +16,9 @@ import pydantic
 from etils import epath
 
 from reidjax import files, progress
+from reidjax.data.broken import BrokenImage, skip_broken
 from reidjax.data.images import checked_bytes, digest
-from reidjax.data.packed import Pack, PackedImage
+from reidjax.data.packed import Pack, PackedImage, skipped_when_packed
 from reidjax.data.records import SPLITS, Dataset, Split
 from reidjax.errors import UserError
 from reidjax.extras import require
@@ -40,6 +42,7 @@ class _SplitIndex(pydantic.BaseModel):
     digests: list[int] = []
     labels: dict[str, list[str]]
     times: list[float] | None = None
+    skipped: list[str] = []
 
 
 class _Index(_Versioned):
@@ -61,14 +64,16 @@ def read_prepared(folder: epath.Path) -> Dataset:
                 name: _split(folder, name, index.splits[name]) for name in SPLITS if name in index.splits
             }
             layout = f"prepared from: {index.layout}"
-            return Dataset(str(folder), layout, **splits, skipped={}, notes=index.notes)
+            broken = sum(len(split.skipped) for split in index.splits.values())
+            skipped = {"unreadable when the set was prepared": broken} if broken else {}
+            return Dataset(str(folder), layout, **splits, skipped=skipped, notes=index.notes)
     except ValueError:
         raise UserError(f"{folder / INDEX} is damaged. Copy or prepare the set again.") from None
     raise UserError(f"{folder} has format version {version}, from a newer reidjax. Upgrade reidjax.")
 
 
 def _split(folder: epath.Path, name: str, index: _SplitIndex) -> Split:
-    pack = Pack(folder / _file_name(name), len(index.paths))
+    pack = Pack(folder / _file_name(name), len(index.paths), index.skipped)
     rows = enumerate(zip(index.paths, index.starts, index.lengths, index.digests, strict=True))
     images = [PackedImage(path, pack, row, *place) for row, (path, *place) in rows]
     columns = [*map(index.labels.get, LABELS), index.times]
@@ -79,8 +84,11 @@ def _file_name(split: str) -> str:
     return f"{NAME}-{split}.array_record-00000-of-00001"
 
 
-def write_prepared(dataset: Dataset, out: files.PathLike) -> None:
-    """Checks every image and stores its file's bytes unchanged, so that training sees the same pixels."""
+def write_prepared(dataset: Dataset, out: files.PathLike) -> Dataset:
+    """Stores each readable image's bytes unchanged, so that training sees the same pixels.
+
+    Returns `dataset` without the broken images.
+    """
     target = epath.Path(out).expanduser()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{out} exists already. Remove it, or choose another --out.")
@@ -88,17 +96,18 @@ def write_prepared(dataset: Dataset, out: files.PathLike) -> None:
     try:
         if "://" in str(target):
             with tempfile.TemporaryDirectory() as scratch:
-                _write(tfds, dataset, Path(scratch))
+                written = _write(tfds, dataset, Path(scratch))
                 _upload(Path(scratch), target)
         else:
             with files.new_folder(target) as folder:
-                _write(tfds, dataset, folder)
+                written = _write(tfds, dataset, folder)
     except RuntimeError as error:
         # ArrayRecord's error for a full disk, among others.
         raise UserError(f"Cannot write {out}: {error}") from None
+    return written
 
 
-def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> None:
+def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> Dataset:
     """Uses no TFDS builder, which would look the set up in Google's bucket, and shuffle it in memory."""
     texts = {key: tfds.features.Text() for key in ("path", *LABELS)}
     features = tfds.features.FeaturesDict({"image": tfds.features.Image(), **texts})
@@ -110,9 +119,9 @@ def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> None:
             for parent in {os.path.dirname(str(path)) for path in split.paths}
         }
     )
-    indices = {
-        name: _write_split(split, base, features, folder / _file_name(name)) for name, split in splits.items()
-    }
+    indices = {}
+    for name, split in splits.items():
+        splits[name], indices[name] = _write_split(name, split, base, features, folder)
     infos = [
         tfds.core.SplitInfo(name=name, shard_lengths=[len(index.paths)], num_bytes=sum(index.lengths))
         for name, index in indices.items()
@@ -122,31 +131,38 @@ def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> None:
     )
     index = _Index(format_version=FORMAT_VERSION, layout=dataset.layout, notes=dataset.notes, splits=indices)
     (folder / INDEX).write_text(index.model_dump_json(), "utf-8")
+    return replace(dataset, **splits)
 
 
-def _write_split(split: Split, base: str, features: Any, file: Path) -> _SplitIndex:
+def _write_split(
+    name: str, split: Split, base: str, features: Any, folder: Path
+) -> tuple[Split, _SplitIndex]:
+    """Returns the rows that were written, and their index."""
     from array_record.python.array_record_module import ArrayRecordWriter
 
+    paths = [_text(os.path.relpath(str(path), base)) for path in split.paths]
     columns = {key: getattr(split, column) for key, column in LABELS.items()}
-    index = _SplitIndex(
-        paths=[_text(os.path.relpath(str(path), base)) for path in split.paths],
-        labels={key: [_text(name) for name in names] for key, names in columns.items() if names is not None},
-        times=None if split.times is None else split.times.tolist(),
-    )
+    labels = {key: [_text(each) for each in names] for key, names in columns.items() if names is not None}
+    index = _SplitIndex(paths=[], labels={}, skipped=skipped_when_packed(split.paths))
+    broken: dict[int, BrokenImage] = {}
 
-    def read(run: slice) -> list[tuple[int, bytes]]:
-        return [(row, checked_bytes(split.paths[row])) for row in range(run.start, run.stop)]
+    def read(run: slice) -> dict[int, bytes]:
+        contents = {}
+        for row in range(run.start, run.stop):
+            try:
+                contents[row] = checked_bytes(split.paths[row])
+            except BrokenImage as error:
+                broken[row] = BrokenImage(*error.args)
+        return contents
 
     # One record a group is what random reads need, and images are compressed already.
-    writer = ArrayRecordWriter(str(file), "group_size:1,uncompressed")
+    writer = ArrayRecordWriter(str(folder / _file_name(name)), "group_size:1,uncompressed")
     try:
         with progress.bar("preparing", len(split)) as bar:
             for run in threaded(read, slices(len(split), 64)):
-                for row, content in run:
-                    labels = {key: index.labels[key][row] if key in index.labels else "" for key in LABELS}
-                    record = features.serialize_example(
-                        {"image": content, "path": index.paths[row], **labels}
-                    )
+                for row, content in run.items():
+                    texts = {key: labels[key][row] if key in labels else "" for key in LABELS}
+                    record = features.serialize_example({"image": content, "path": paths[row], **texts})
                     writer.write(record)
                     index.starts.append(record.index(content))
                     index.lengths.append(len(content))
@@ -154,7 +170,12 @@ def _write_split(split: Split, base: str, features: Any, file: Path) -> _SplitIn
                 bar.update(len(run))
     finally:
         writer.close()
-    return index
+    rows = skip_broken(broken, len(split), f"preparing {name}")
+    index.paths = [paths[row] for row in rows]
+    index.labels = {key: [names[row] for row in rows] for key, names in labels.items()}
+    index.times = None if split.times is None else split.times[rows].tolist()
+    index.skipped += [paths[row] for row in sorted(broken)]
+    return split.take(rows), index
 
 
 def _text(name: object) -> str:

@@ -28,8 +28,8 @@ class PoseCrops:
 
 
 def unlabelled_crops(poses: Poses, size: Size, role: str) -> PoseCrops:
-    pixels, digests = read_all(poses.crops, size, f"reading the {role}")
-    return PoseCrops(pixels, None, fingerprint(digests, poses.boxes))
+    pixels, digests, rows, _ = read_all(poses.crops, size, f"reading the {role}")
+    return PoseCrops(pixels, None, fingerprint(digests, poses.boxes[rows]))
 
 
 def crops_of(dataset: Dataset, size: Size) -> PoseCrops:
@@ -42,7 +42,8 @@ def labelled_crops(poses: Poses, joints: Sequence[str], size: Size, role: str) -
     """The people who have any of these joints labelled."""
     labels = labels_of(poses, joints)
     rows = np.flatnonzero(labels[..., 2].any(1))
-    pixels, digests = read_all([poses.crops[row] for row in rows], size, f"reading the {role}")
+    pixels, digests, kept, _ = read_all([poses.crops[row] for row in rows], size, f"reading the {role}")
+    rows = rows[kept]
     boxes, labels = poses.boxes[rows, None], labels[rows]
     labels[..., :2] = (labels[..., :2] - boxes[..., :2]) / (boxes[..., 2:] - boxes[..., :2]) * size[::-1]
     return PoseCrops(pixels, labels, fingerprint(digests, boxes, labels))

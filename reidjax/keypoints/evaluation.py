@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from reidjax import parallel
+from reidjax.data.broken import skipped_note
 from reidjax.data.images import fingerprint, read_all, subset
 from reidjax.keypoints.coco import Poses
 from reidjax.keypoints.domains import labels_of
@@ -26,11 +27,13 @@ class KeypointEvaluation:
 
     def __init__(self, poses: Poses, model: KeypointModel) -> None:
         self.name, labels = poses.file, labels_of(poses, model.joints)
-        rows, self._scored = (np.flatnonzero(labels[..., 2].any(axis)) for axis in (1, 0))
-        self._labels, self._boxes = labels[rows][:, self._scored], poses.boxes[rows]
-        self._pixels, digests = read_all(
+        rows = np.flatnonzero(labels[..., 2].any(1))
+        self._pixels, digests, kept, self._skipped = read_all(
             [poses.crops[row] for row in rows], model.size, "reading the test set"
         )
+        labels, self._boxes = labels[rows[kept]], poses.boxes[rows[kept]]
+        self._scored = np.flatnonzero(labels[..., 2].any(0))
+        self._labels = labels[:, self._scored]
         self.fingerprint = fingerprint(digests, self._boxes, self._labels)
 
     def score(self, model: KeypointModel) -> Scores:
@@ -50,6 +53,7 @@ class KeypointEvaluation:
             for column, joint in enumerate(self._scored)
         }
         about = {"people": len(found), "threshold": threshold, "radius": RADIUS, "joints": by_joint}
+        about["skipped_images"] = self._skipped
         return {**keypoint_scores(found, self._labels, sides, threshold), **about}
 
     def summary(self, scores: Scores) -> tuple[str, dict[str, float]]:
@@ -62,7 +66,7 @@ class KeypointEvaluation:
             f"{last['people']:,} people and {len(last['joints'])} joints. Found means a confidence of "
             f"{last['threshold']:g}, and right means within {last['radius']:g} of the box's longer side."
         )
-        return score_table(COLUMNS, scores, note)
+        return score_table(COLUMNS, scores, note + skipped_note(self._skipped))
 
     def details(self, scores: Scores) -> list[Table | str]:
         return [score_table(COLUMNS, scores["joints"])]

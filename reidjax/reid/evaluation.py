@@ -1,11 +1,12 @@
 """Scores a model on a data set's query and gallery."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from reidjax.data.broken import skipped_note
 from reidjax.data.images import Size, fingerprint, read_all
 from reidjax.data.records import Dataset
 from reidjax.errors import UserError
@@ -36,17 +37,22 @@ class RetrievalEvaluation:
     ) -> None:
         self._rerank, self._fuse, self._ap_formula = rerank, fuse, ap
         self.variant = ", ".join(word for word, used in (("fused", fuse), ("re-ranked", rerank)) if used)
-        self.dataset, self.name = dataset, dataset.root
+        self.name = dataset.root
         self.latest: report.Outcome | None = None
         query, gallery = dataset.query, dataset.gallery
         if query.people is None or gallery.people is None:
             missing = "query" if query.people is None else "gallery"
             raise UserError(f"{dataset.root} has no labelled {missing} images, so there is nothing to score.")
-        labels: tuple[Any, ...] = query.people, gallery.people
         if (query.cameras is None) != (gallery.cameras is None):
             raise UserError(
                 f"{dataset.root} needs cameras for both the queries and the gallery, or for neither."
             )
+        self._query, query_digests, query_rows, skipped = read_all(query.paths, size, "reading the queries")
+        self._gallery, gallery_digests, rows, more = read_all(gallery.paths, size, "reading the gallery")
+        query, gallery = query.take(query_rows), gallery.take(rows)
+        self.dataset = replace(dataset, query=query, gallery=gallery)
+        self._skipped = list(dict.fromkeys(skipped + more))
+        labels: tuple[Any, ...] = query.people, gallery.people
         if query.cameras is not None and gallery.cameras is not None:
             cameras = query.cameras, gallery.cameras
             # With one camera, ignoring the query's own would leave nothing.
@@ -59,8 +65,6 @@ class RetrievalEvaluation:
             )
         self.cameras = np.union1d(*labels[2:]) if labels[2:] else np.array([])
         self._pairs = trial_pairs(self.protocol)
-        self._query, query_digests = read_all(query.paths, size, "reading the queries")
-        self._gallery, gallery_digests = read_all(gallery.paths, size, "reading the gallery")
         self.fingerprint = fingerprint(query_digests, gallery_digests)
 
     def score(self, model: ReidModel) -> Scores:
@@ -84,7 +88,7 @@ class RetrievalEvaluation:
             self.dataset, self.protocol, self.cameras, self._pixels, ranking, scores, roc
         )
         summary = {name: value for name, value in asdict(scores).items() if name != "cmc"}
-        return summary | {"fused": self._fuse, "verification": verification}
+        return summary | {"fused": self._fuse, "verification": verification, "skipped_images": self._skipped}
 
     def summary(self, scores: Scores) -> tuple[str, dict[str, float]]:
         figures = {key: scores[key] for key in ("map", "rank1", "minp")}
@@ -95,7 +99,8 @@ class RetrievalEvaluation:
         *_, last = scores.values()
         unmatched = f", and {count:,} with no match to find" if (count := last["skipped_queries"]) else ""
         formula = "mean precision at the hits" if last["ap_formula"] == "hits" else "the area of trapezoids"
-        return score_table(COLUMNS, scores, f"{last['queries']:,} queries{unmatched}. AP is {formula}.")
+        note = f"{last['queries']:,} queries{unmatched}. AP is {formula}."
+        return score_table(COLUMNS, scores, note + skipped_note(self._skipped))
 
     def details(self, scores: Scores) -> list[Table | str]:
         text = (

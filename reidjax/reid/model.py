@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from reidjax import parallel
-from reidjax.data.images import ImageLike, Pixels, Size, Stream, listed, subset
+from reidjax.data.broken import refuse_broken
+from reidjax.data.images import ImageLike, Pixels, Scan, Size, listed, subset
 from reidjax.files import PathLike
 from reidjax.model_folder import Card, read_model, write_model
 from reidjax.nn.forward import forward
@@ -46,9 +47,16 @@ class ReidModel:
         """Unit-length float32 features, one row for each path, PIL image or uint8 RGB array.
 
         Images may differ in size. The dot product of two rows is the images' similarity.
+        If any cannot be read, one `UserError` names them all.
         """
-        pixels = Stream(listed(images), self.size)
-        if not pixels:
+        scan = Scan(listed(images), self.size)
+        features = self.embed_pixels(scan)
+        refuse_broken(scan.broken)
+        return features
+
+    def embed_pixels(self, pixels: Pixels) -> Float[np.ndarray, "n d"]:
+        """Embeds images of the model's size, on this host alone."""
+        if not len(pixels):
             return np.empty((0, self.dimensions), np.float32)
         return self._map("__call__", self._replicas, pixels)
 

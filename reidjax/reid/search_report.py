@@ -1,13 +1,12 @@
 """The report of a search."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from reidjax import files, progress
 from reidjax.data.records import ImageFile
-from reidjax.errors import UserError
 from reidjax.report.blocks import Section, Strip, Tile
 from reidjax.report.page import thumbnail, write_page
 from reidjax.threads import threaded
@@ -15,14 +14,22 @@ from reidjax.threads import threaded
 SHOWN_QUERIES, SHOWN_FRAMES, SHOWN_MATCHES = 100, 3, 50
 
 
-def search_report(path: files.PathLike, answer: Mapping[str, Any]) -> None:
-    """`answer` is what `reidjax search --json` prints."""
+def search_report(
+    path: files.PathLike,
+    answer: Mapping[str, Any],
+    rows: Sequence[Iterable[int]],
+    find_images: Callable[[Iterable[int]], Mapping[int, ImageFile]],
+) -> None:
+    """`answer` is what `reidjax search --json` prints, and `rows` each query's matches in the gallery."""
     results = answer["results"]
-    strips = list(threaded(_strip, results[:SHOWN_QUERIES]))
-    if unread := [str(tile.name) for strip in strips for tile in strip.matches if tile.picture is None]:
+    shown = [list(each)[:SHOWN_MATCHES] for each in rows[:SHOWN_QUERIES]]
+    images = find_images(row for each in shown for row in each)
+    pictured = zip(results, ([images.get(row) for row in each] for each in shown), strict=False)
+    strips = list(threaded(lambda pair: _strip(*pair), pictured))
+    if lacking := sorted({tile.name for strip in strips for tile in strip.matches if tile.picture is None}):
         progress.say(
-            f"The report lacks {len(unread):,} images that cannot be read, such as {unread[0]!r}. "
-            "Stored paths start from the folder where `reidjax embed` ran."
+            f"The report lacks {len(lacking):,} of its pictures, such as {lacking[0]!r}, whose files have "
+            "moved or changed since they were embedded. Run `reidjax embed` again to show them."
         )
     facts = {
         "Model": answer["model"],
@@ -38,28 +45,24 @@ def search_report(path: files.PathLike, answer: Mapping[str, Any]) -> None:
     write_page(path, "Search", facts, [Section("matches", "Ranked matches", [caution, *strips])])
 
 
-def _strip(result: Mapping[str, Any]) -> Strip:
+def _strip(result: Mapping[str, Any], images: Sequence[ImageFile | None]) -> Strip:
     frames, matches = result["query"], result["matches"][:SHOWN_MATCHES]
     # A folder often names a camera or a person, so it is shown where the matches' folders differ.
     parts = 1 if len({os.path.dirname(str(each["path"])) for each in matches}) == 1 else 2
     return Strip(
         str(frames[0]) + (f" and {len(frames) - 1:,} more" if frames[1:] else ""),
-        [_tile(path, [os.path.basename(str(path))]) for path in frames[:SHOWN_FRAMES]],
+        [_tile(path, path, [os.path.basename(str(path))]) for path in frames[:SHOWN_FRAMES]],
         [
             _tile(
+                image,
                 each["path"],
                 [f"{each['score']:.3f}", *PurePath(str(each["path"])).parts[-parts:]],
                 each["rank"],
             )
-            for each in matches
+            for each, image in zip(matches, images, strict=True)
         ],
     )
 
 
-def _tile(path: ImageFile, caption: list[str], rank: int | None = None) -> Tile:
-    try:
-        picture = thumbnail(path)
-    except UserError:
-        # Stored embeddings may outlive their images.
-        picture = None
-    return Tile(picture, str(path), caption, rank)
+def _tile(image: ImageFile | None, name: ImageFile, caption: list[str], rank: int | None = None) -> Tile:
+    return Tile(None if image is None else thumbnail(image), str(name), caption, rank)

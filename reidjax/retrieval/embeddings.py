@@ -1,12 +1,14 @@
-"""Stored embeddings: an .npz file with the arrays `paths`, `features` and `model`."""
+"""Stored embeddings: an .npz file with the arrays `paths`, `features`, `model`, `digests` and `root`."""
 
 import json
+import math
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -22,11 +24,20 @@ SAMPLED_ROWS = 256
 MEMBER_HEADER = struct.Struct("<26xHH")
 # An extra field of a kind that readers do not know is skipped.
 PADDING_FIELD = 0x6A72
+# What `zipfile` raises for a damaged or encrypted archive, and NumPy for a damaged header.
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, KeyError, RuntimeError),
+    *(ValueError, TypeError, SyntaxError, tokenize.TokenError),
+)
 
 
 class Embeddings(NamedTuple):
     paths: Sequence[ImageFile] | np.ndarray
     features: Float[np.ndarray, "n d"]
+    digests: np.ndarray | None = None
+    """Of each image file, as it was when it was embedded."""
+    root: str | None = None
+    """The folder that relative paths start from, or the prepared set that they are names in."""
 
 
 def model_identity(model: files.PathLike) -> dict[str, Any]:
@@ -42,6 +53,8 @@ def write_embeddings(file: IO[bytes], embeddings: Embeddings, identity: dict[str
     with zipfile.ZipFile(file, "w") as archive:
         texts = {"paths": list(map(str, embeddings.paths)), "model": json.dumps(identity)}
         for name, values in (embeddings._asdict() | texts).items():
+            if values is None:
+                continue
             member = zipfile.ZipInfo(f"{name}.npy")
             member.CRC = 0
             gap = -(file.tell() + len(member.FileHeader(zip64=True)) + 4) % npy.ARRAY_ALIGN
@@ -56,9 +69,13 @@ def read_embeddings(path: files.PathLike, identity: dict[str, Any], dimensions: 
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
             paths, features = _mapped(archive, "paths.npy"), _mapped(archive, "features.npy")
-            recorded = "model.npy" in archive.namelist()
-            maker = json.loads(str(_mapped(archive, "model.npy"))) if recorded else None
-    except (zipfile.BadZipFile, zlib.error, struct.error, KeyError, ValueError) as error:
+            model, digests, root = (
+                _mapped(archive, name) if name in archive.namelist() else None
+                for name in ("model.npy", "digests.npy", "root.npy")
+            )
+            recorded = model is not None
+            maker = json.loads(str(model)) if recorded else None
+    except DAMAGE as error:
         raise UserError(f"{path} is not a whole file of embeddings: {error}. {again}") from None
     if (recorded and maker != identity) or (features.ndim == 2 and features.shape[1] != dimensions):
         raise UserError(
@@ -76,20 +93,27 @@ def read_embeddings(path: files.PathLike, identity: dict[str, Any], dimensions: 
         raise UserError(f"The features in {path} are not of unit length. {again}")
     if not recorded:
         progress.say(f"{path} does not say which model made it. The matches mean nothing if another did.")
-    return Embeddings(paths, features)
+    if digests is not None and (digests.shape, digests.dtype) != (paths.shape, np.uint64):
+        # A program that filters or joins files need not know of this array.
+        digests = None
+    return Embeddings(paths, features, digests, None if root is None else str(root))
 
 
 def _mapped(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     """NumPy maps .npy files into memory, but not the members of an .npz file."""
     member = archive.getinfo(name)
-    if member.compress_type != zipfile.ZIP_STORED:
-        with archive.open(member) as compressed:
-            return npy.read_array(compressed, allow_pickle=False)
-    with open(str(archive.filename), "rb") as file:
-        file.seek(member.header_offset)
-        file.seek(sum(MEMBER_HEADER.unpack(file.read(MEMBER_HEADER.size))), 1)
-        npy.read_magic(file)
-        shape, by_column, dtype = npy.read_array_header_1_0(file)
+    with archive.open(member) as stream:
+        npy.read_magic(stream)
+        shape, by_column, dtype = npy.read_array_header_1_0(stream)
+        order: Literal["F", "C"] = "F" if by_column else "C"
+        start = stream.tell()
         if dtype.hasobject:
             raise ValueError(f"{name} is a pickle")
-        return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_column else "C"))
+        if math.prod(shape) * dtype.itemsize != member.file_size - start:
+            raise ValueError(f"{name} is not of the size that its header gives")
+        if member.compress_type != zipfile.ZIP_STORED:
+            return np.frombuffer(stream.read(), dtype).reshape(shape, order=order)
+    with open(str(archive.filename), "rb") as file:
+        file.seek(member.header_offset)
+        file.seek(sum(MEMBER_HEADER.unpack(file.read(MEMBER_HEADER.size))) + start, 1)
+        return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, order))

@@ -1,0 +1,77 @@
+"""From a gallery's images to its embeddings, and from stored embeddings back to their images."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from etils import epath
+
+from reidjax.data.broken import skip_broken
+from reidjax.data.images import Scan, checked_bytes, digest
+from reidjax.data.packed import PackedImage
+from reidjax.data.prepared import is_prepared, read_prepared
+from reidjax.data.records import SPLITS, ImageFile
+from reidjax.errors import UserError
+from reidjax.reid.model import ReidModel
+from reidjax.retrieval.embeddings import Embeddings
+
+# Another precision or device moves an image's feature by less than this cosine allows.
+SAME_IMAGE = 0.995
+
+
+def embed_gallery(model: ReidModel, paths: Sequence[ImageFile]) -> Embeddings:
+    """Embeds the images that can be read, and names the others."""
+    scan = Scan(paths, model.size)
+    features = model.embed_pixels(scan)
+    rows = skip_broken(scan.broken, len(paths), "embedding")
+    root = paths[0].pack.file.parent if isinstance(paths[0], PackedImage) else os.curdir
+    return Embeddings(
+        [paths[row] for row in rows],
+        features[rows] if scan.broken else features,
+        scan.digests[rows],
+        str(root) if "://" in str(root) else os.path.abspath(root),
+    )
+
+
+def find_images(
+    model: ReidModel, gallery: Embeddings, rows: Iterable[int], near: str
+) -> dict[int, ImageFile]:
+    """The images of those rows for which the very file that was embedded is found.
+
+    A path may since have come to name another picture, so each is checked. Files may have moved too, so
+    they are also looked for from the current folder and from `near`.
+    """
+    found: dict[int, ImageFile] = {}
+    missing = set(rows)
+    for root in dict.fromkeys([gallery.root or "", "", near]):
+        packed = _packed_images(root) if missing else {}
+        paths = {row: gallery.paths[row] for row in sorted(missing)}
+        candidates = {
+            row: path if isinstance(path, PackedImage) else packed.get(path, os.path.join(root, path))
+            for row, path in paths.items()
+        }
+        found |= {row: candidates[row] for row in _unchanged(model, gallery, candidates)}
+        missing -= found.keys()
+    return found
+
+
+def _packed_images(root: str) -> dict[str, ImageFile]:
+    """By name, if `root` is a prepared set on this machine. A stored file starts no download."""
+    with suppress(UserError, OSError):
+        if "://" not in root and is_prepared(epath.Path(root)):
+            dataset = read_prepared(epath.Path(root))
+            return {str(image): image for split in SPLITS for image in getattr(dataset, split).paths}
+    return {}
+
+
+def _unchanged(model: ReidModel, gallery: Embeddings, candidates: dict[int, ImageFile]) -> list[int]:
+    digests = {}
+    for row, image in candidates.items():
+        with suppress(UserError):
+            digests[row] = digest(checked_bytes(image))
+    if gallery.digests is not None:
+        return [row for row, value in digests.items() if value == int(gallery.digests[row])]
+    # Without digests, the stored feature is all that is known of the image.
+    features = model.embed([candidates[row] for row in digests])
+    cosines = (features * gallery.features[list(digests)]).sum(1)
+    return [row for row, cosine in zip(digests, cosines, strict=True) if cosine > SAME_IMAGE]
