@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from reidjax.cli.options import add_data, add_model
+from reidjax.cli.options import add_data, add_model, data_argument
 from reidjax.cli.tables import plain
 
 
@@ -21,14 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from reidjax.api import task_of
-    from reidjax.data.argument import DataArgument
     from reidjax.report.page import check_name, write_page
 
     check_name(arguments.report)
     task = task_of(arguments.model)
     model = task.load(arguments.model, arguments.precision)
     options = {name: value for name in ("rerank", "fuse", "ap") if (value := getattr(arguments, name))}
-    evaluation = task.evaluation(model, DataArgument(arguments.data, arguments.folders), **options)
+    evaluation = task.evaluation(model, data_argument(arguments, scoring=True), **options)
     scores = evaluation.score(model)
     named = {evaluation.variant: scores}
     if arguments.json:

@@ -20,7 +20,8 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.keypoints.coco import read_poses
     from reidjax.keypoints.coco_layout import coco_files
 
-    if found := not arguments.folders and coco_files(arguments.data):
+    crops = arguments.folders or arguments.pattern is not None or arguments.score_all
+    if found := not crops and coco_files(arguments.data):
         _show_poses({split: read_poses(file) for split, file in found.items()}, arguments.json)
     else:
         _show_dataset(arguments)
@@ -54,7 +55,7 @@ def _show_dataset(arguments: argparse.Namespace) -> None:
     from reidjax.data.readers.layouts import read_dataset
     from reidjax.data.records import SPLITS
 
-    dataset = read_dataset(arguments.data, arguments.folders)
+    dataset = read_dataset(arguments.data, arguments.folders, arguments.pattern, arguments.score_all)
     splits = {name: getattr(dataset, name) for name in SPLITS}
     counts = {name: split.counts() for name, split in splits.items()}
     thinning = thinning_remarks(dataset.train)

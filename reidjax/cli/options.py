@@ -5,6 +5,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from reidjax.data.argument import DataArgument
     from reidjax.data.records import ImageFile
 
 
@@ -23,6 +24,20 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         "data", metavar="DATA", help="a folder, a CSV or TSV manifest, a prepared set, or COCO keypoint JSON"
     )
     add_folders(parser, "--folders", "DATA")
+    add_pattern(parser, "--pattern", "DATA")
+    parser.add_argument(
+        "--score-all",
+        action="store_true",
+        help="make every labelled image a test image, and keep none for training",
+    )
+
+
+def data_argument(arguments: argparse.Namespace, scoring: bool = False) -> "DataArgument":
+    """What `add_data` parsed. `scoring` says that the set must have test images."""
+    from reidjax.data.argument import DataArgument
+
+    data = DataArgument(arguments.data, arguments.folders, arguments.pattern)
+    return data._replace(scored="all" if arguments.score_all else "test" if scoring else None)
 
 
 def add_folders(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
@@ -32,6 +47,15 @@ def add_folders(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
         metavar="MEANING",
         help=f"what the subfolders of {of} are, where its layout does not say: "
         "people, cameras, people/cameras, cameras/people or ignore",
+    )
+
+
+def add_pattern(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
+    parser.add_argument(
+        flag,
+        metavar="REGEX",
+        help=f"reads the named groups person, camera and tracklet from each image's path within {of}, "
+        r"such as '(?P<person>\d+)_(?P<camera>[a-z]+)'",
     )
 
 

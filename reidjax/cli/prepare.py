@@ -2,7 +2,7 @@
 
 import argparse
 
-from reidjax.cli.options import add_data
+from reidjax.cli.options import add_data, data_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,10 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax.data.argument import DataArgument
     from reidjax.data.prepared import write_prepared
 
-    dataset = DataArgument(arguments.data, arguments.folders).dataset()
+    dataset = data_argument(arguments).dataset()
     write_prepared(dataset, arguments.out)
     print(
         f"{arguments.out}: {len(dataset.train):,} training, {len(dataset.query):,} query "

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from reidjax.cli.options import add_folders
+from reidjax.cli.options import add_folders, add_pattern
 from reidjax.cli.tables import plain
 from reidjax.errors import UserError
 
@@ -28,6 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_folders(parser, "--source-folders", "the source")
     add_folders(parser, "--target-folders", "the target")
+    add_pattern(parser, "--source-pattern", "the source")
+    add_pattern(parser, "--target-pattern", "the target")
+    parser.add_argument(
+        "--pattern", metavar="REGEX", help="the pattern of both, where they have none of their own"
+    )
     parser.add_argument(
         "--workdir", metavar="DIR", required=True, help="where checkpoints, logs and model/ go"
     )
@@ -44,8 +49,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.distributed:
         parallel.join_hosts()
-    source = DataArgument(arguments.source, arguments.source_folders)
-    target = DataArgument(arguments.target, arguments.target_folders)
+    source = DataArgument(
+        arguments.source, arguments.source_folders, arguments.source_pattern or arguments.pattern
+    )
+    target = DataArgument(
+        arguments.target, arguments.target_folders, arguments.target_pattern or arguments.pattern
+    )
     train_and_report(arguments.config, arguments.overrides, source, target, arguments.workdir)
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from reidjax.cli.options import add_data, add_model
+from reidjax.cli.options import add_data, add_model, data_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from reidjax import files
-    from reidjax.data.argument import DataArgument
     from reidjax.keypoints.model import load
     from reidjax.keypoints.translation import write_translated
 
-    dataset = DataArgument(arguments.data, arguments.folders).dataset()
+    dataset = data_argument(arguments).dataset()
     model = load(arguments.model, arguments.precision)
     with files.new_folder(arguments.out) as folder:
         count = write_translated(folder, model, dataset)

@@ -68,6 +68,24 @@ class Dataset:
         return [*self.notes, *skipped_lines(self.skipped)]
 
 
+class Unsplit(Dataset):
+    """A set whose user named no splits. It is all in `train` until its test people are drawn."""
+
+
+def joined(splits: Sequence[Split]) -> Split:
+    """One after another. A column that any of them lacks is left out."""
+    filled = [split for split in splits if len(split)]
+    if not filled:
+        return Split()
+    columns = (
+        [getattr(split, name) for split in filled] for name in ("people", "cameras", "tracklets", "times")
+    )
+    return Split(
+        [path for split in filled for path in split.paths],
+        *(None if any(part is None for part in parts) else np.concatenate(parts) for parts in columns),
+    )
+
+
 def skipped_lines(skipped: dict[str, int]) -> list[str]:
     return [f"skipped {count:,} file{'s' * (count > 1)}: {why}" for why, count in skipped.items()]
 

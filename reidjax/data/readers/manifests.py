@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from reidjax.data.readers.splitting import with_drawn_queries, with_drawn_split
-from reidjax.data.records import SPLIT_NAMES, Dataset, Split
+from reidjax.data.readers.folders import repeats
+from reidjax.data.readers.names import JUNK, JUNK_REASON, is_junk
+from reidjax.data.readers.spelling import canonical, existing_file
+from reidjax.data.records import SPLIT_NAMES, Dataset, Split, Unsplit
 from reidjax.errors import UserError
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -27,17 +29,23 @@ def read_manifest(file: Path) -> Dataset:
     table = _Table(file)
     marked = table.names("split", range(len(table.paths))) is not None
     rows_of: dict[str, list[int]] = {}
+    people = table.columns.get("person")
     for row, name in enumerate(table.columns["split"] if marked else ["train"] * len(table.paths)):
         if name.lower() not in SPLIT_NAMES:
             raise table.mistake(row, f"has the split {name!r}. Write train, query, gallery or test.")
-        rows_of.setdefault(SPLIT_NAMES[name.lower()], []).append(row)
+        # Any text is a name here, so it takes Market's file name too to make an image junk.
+        if not (people and people[row] == JUNK and is_junk(table.paths[row])):
+            rows_of.setdefault(SPLIT_NAMES[name.lower()], []).append(row)
+    junk = len(table.paths) - sum(map(len, rows_of.values()))
     splits = {name: table.split(rows) for name, rows in rows_of.items()}
     unused = ", ".join(repr(name) for name in table.columns if name not in COLUMNS)
     untimed = "time" in table.columns and any(table.columns["time"]) and table.times is None
-    notes = (f"columns not used: {unused}. The known ones are {', '.join(COLUMNS)}",) if unused else ()
+    notes: tuple[str, ...] = (
+        (f"columns not used: {unused}. The known ones are {', '.join(COLUMNS)}",) if unused else ()
+    )
     notes += ("the column time is not used, since it does not hold a number in every row",) * untimed
-    dataset = Dataset(str(file), "manifest", **splits, skipped={}, notes=notes)
-    return with_drawn_queries(dataset) if marked else with_drawn_split(dataset)
+    skipped = {JUNK_REASON: junk} if junk else {}
+    return (Dataset if marked else Unsplit)(str(file), "manifest", **splits, skipped=skipped, notes=notes)
 
 
 def manifest_paths(file: Path) -> list[str]:
@@ -82,8 +90,8 @@ class _Table:
             raise UserError(f"{file} lists no images.")
         self.columns = {name: [cells[place] for cells in kept] for place, name in enumerate(header) if name}
         folder = os.path.dirname(file)
-        self.paths = [os.path.join(folder, path.replace("\\", "/")) for path in self.columns["path"]]
-        if missing := [row for row, path in enumerate(self.paths) if not os.path.isfile(path)]:
+        self.paths = [existing_file(folder, path) or "" for path in self.columns["path"]]
+        if missing := [row for row, path in enumerate(self.paths) if not path]:
             raise self.mistake(
                 missing[0],
                 f"has the path {self.columns['path'][missing[0]]!r}, and there is no such file "
@@ -103,15 +111,18 @@ class _Table:
                 raise self.mistake(row, f"has a {column} of over {LONGEST_NAME} characters. Shorten it.")
             if not cell and column != "tracklet":
                 raise self.mistake(row, f"has no {column}, though others have. {_FILL_IN[column]}")
-        return np.array([cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells])
+        return np.array(
+            [canonical(cell.removeprefix("'") if _FORMULA.match(cell) else cell) for cell in cells]
+        )
 
     def split(self, rows: list[int]) -> Split:
-        first: dict[str, int] = {}
-        for row in rows:
-            if (earlier := first.setdefault(self.paths[row], row)) != row:
-                raise self.mistake(row, f"repeats the image of line {self.lines[earlier]}. Remove one.")
+        paths = [self.paths[row] for row in rows]
+        for place, other in repeats(paths).items():
+            raise self.mistake(
+                rows[place], f"repeats the image of line {self.lines[rows[other]]}. Remove one."
+            )
         names = (self.names(column, rows) for column in ("person", "camera", "tracklet"))
-        return replace(Split(list(first), *names), times=None if self.times is None else self.times[rows])
+        return replace(Split(paths, *names), times=None if self.times is None else self.times[rows])
 
     @cached_property
     def times(self) -> np.ndarray | None:
