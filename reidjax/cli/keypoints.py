@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.keypoints.coco import read_poses
     from reidjax.keypoints.coco_layout import coco_files
     from reidjax.keypoints.model import load
-    from reidjax.keypoints.results import check_replaceable, write_overlays, write_results
+    from reidjax.keypoints.results import check_replaceable, joint_order, write_overlays, write_results
 
     if not arguments.out.lower().endswith(".json"):
         raise UserError(f"--out must end in .json, unlike {arguments.out}.")
@@ -36,11 +36,13 @@ def run(arguments: argparse.Namespace) -> None:
     check_replaceable(out)
     if arguments.overlays and out.is_relative_to(Path(arguments.overlays).expanduser().resolve()):
         raise UserError("--out cannot lie within --overlays. Put it beside that folder.")
+    joints: tuple[str, ...] = ()
     if arguments.images.lower().endswith(".json"):
         poses = read_poses(Path(arguments.images).expanduser())
         for remark in poses.remarks:
             progress.say(remark)
         paths, identifiers = list[ImageFile | Crop](poses.crops), poses.identifiers
+        joints = poses.joints
     elif beside := coco_files(arguments.images):
         raise UserError(
             f"{arguments.images} has people's boxes. Name {' or '.join(map(str, beside.values()))}."
@@ -52,11 +54,13 @@ def run(arguments: argparse.Namespace) -> None:
             for number, path in enumerate(paths, 1)
         ]
     model = load(arguments.model, arguments.precision)
+    joints = joints or tuple(model.joints)
+    order = joint_order(model.joints, joints, arguments.images)
     with ExitStack() as outputs:
         file = outputs.enter_context(files.writing(arguments.out))
         folder = arguments.overlays and outputs.enter_context(files.new_folder(arguments.overlays))
         found = model.locate(paths)
-        write_results(file, identifiers, found)
+        write_results(file, identifiers, found, order, len(joints))
         if folder:
             write_overlays(folder, model, paths, found)
-    print(f"{arguments.out}: {len(paths):,} people, each with {', '.join(map(printable, model.joints))}")
+    print(f"{arguments.out}: {len(paths):,} people, each with {', '.join(map(printable, joints))}")

@@ -1,7 +1,6 @@
 """Reads people's keypoints from COCO JSON, as annotation tools export it."""
 
 import math
-import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +11,9 @@ import pydantic
 from jaxtyping import Float
 
 from reidjax import files
-from reidjax.data.images import Crop
+from reidjax.data.images import Crop, upright
 from reidjax.errors import UserError
-from reidjax.keypoints.coco_layout import image_folder
+from reidjax.keypoints.coco_layout import image_paths
 from reidjax.keypoints.skeletons import plain_name
 
 MOST_BYTES = 2**30
@@ -27,8 +26,8 @@ Number = Annotated[float, pydantic.Field(allow_inf_nan=False, gt=-1e7, lt=1e7)]
 class _Image(pydantic.BaseModel):
     id: int | str
     file_name: str
-    width: pydantic.PositiveInt | None = None
-    height: pydantic.PositiveInt | None = None
+    width: pydantic.NonNegativeInt | None = None
+    height: pydantic.NonNegativeInt | None = None
 
 
 class _Annotation(pydantic.BaseModel):
@@ -54,8 +53,7 @@ class _File(pydantic.BaseModel):
 
 class _Person(NamedTuple):
     image: _Image
-    whole: tuple[int, int]
-    box: tuple[int, int, int, int]
+    crop: Crop
     keypoints: list[float]
 
 
@@ -84,16 +82,11 @@ def read_poses(file: Path) -> Poses:
     category = _people_category(file, content)
     joints = tuple(category.keypoints or ())
     people, remarks = _people(file, content, category)
-    names = [person.image.file_name.replace("\\", "/") for person in people]
-    folder = image_folder(file, names)
-    crops = [
-        Crop(os.path.join(folder, name), person.box, person.whole)
-        for name, person in zip(names, people, strict=True)
-    ]
+    crops = [person.crop for person in people]
     labels = np.array([person.keypoints for person in people], np.float32).reshape(
         len(people), len(joints), 3
     )
-    boxes, labelled = np.array([person.box for person in people])[:, None], labels[..., 2] > 0
+    boxes, labelled = np.array([crop.box for crop in crops])[:, None], labels[..., 2] > 0
     inside = ((labels[..., :2] >= boxes[..., :2]) & (labels[..., :2] <= boxes[..., 2:])).all(-1)
     labels[..., 2] = labelled & inside
     remarks["skipped {:,} joints outside their person's box or image"] = int((labelled & ~inside).sum())
@@ -117,27 +110,30 @@ def _people(file: Path, content: _File, category: _Category) -> tuple[list[_Pers
     if len(images) < len(content.images):
         raise UserError(f"Two images of {file} have the same id. Give each its own.")
     annotations = content.annotations or [
-        _Annotation(image_id=each.id, category_id=category.id, bbox=[0, 0, each.width or 0, each.height or 0])
-        for each in content.images
+        _Annotation(image_id=each.id, category_id=category.id) for each in content.images
     ]
+    own = [each for each in annotations if not each.iscrowd and str(each.category_id) == str(category.id)]
     people, remarks = [], Counter[str]()
-    for annotation in annotations:
-        if annotation.iscrowd or str(annotation.category_id) != str(category.id):
-            remarks["skipped {:,} annotations of crowds or of other categories"] += 1
-            continue
-        image, values = images.get(str(annotation.image_id)), annotation.keypoints or [0.0] * numbers
-        if not (image and image.width and image.height):
+    remarks["skipped {:,} annotations of crowds or of other categories"] = len(annotations) - len(own)
+    if unlisted := [each.image_id for each in own if str(each.image_id) not in images]:
+        raise UserError(f"{file} annotates the image {unlisted[0]!r}, which is not listed under `images`.")
+    paths = image_paths(file, (images[str(each.image_id)].file_name for each in own))
+    for annotation in own:
+        image, values = images[str(annotation.image_id)], annotation.keypoints or [0.0] * numbers
+        path = paths[image.file_name]
+        if not (image.width and image.height):
+            image.width, image.height = upright(path).size
+        if len(values) != numbers and (numbers or len(values) % 3):
             raise UserError(
-                f"{file} annotates the image {annotation.image_id!r}, which is not listed with its size."
+                f"An annotation of {image.file_name!r} in {file} has {len(values)} keypoint numbers, where "
+                + (f"its category's joints need {numbers}." if numbers else "each joint needs three.")
             )
-        if len(values) != numbers:
-            raise UserError(
-                f"An annotation of {image.file_name!r} in {file} has {len(values)} keypoint numbers, "
-                f"where its category's joints need {numbers}."
-            )
-        whole, (edges, drawn) = (image.width, image.height), _edges(annotation.bbox, values)
+        unnamed = "the joints of {:,} people are not used, since their category lists no names in `keypoints`"
+        remarks[unnamed] += len(values) > numbers
+        whole = image.width, image.height
+        edges, drawn = _edges(annotation.bbox if content.annotations else [0, 0, *whole], values)
         if box := edges and _fitted(edges, whole):
-            people.append(_Person(image, whole, box, values))
+            people.append(_Person(image, Crop(path, box, whole), values[:numbers]))
             remarks["{:,} boxes are made from the joints, which flatters scores"] += not drawn
         else:
             remarks["skipped {:,} annotations with no box or joint within the image"] += 1

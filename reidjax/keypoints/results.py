@@ -14,6 +14,7 @@ from reidjax.data.images import Crop, in_colour, upright
 from reidjax.data.records import ImageFile
 from reidjax.errors import UserError
 from reidjax.keypoints.model import KeypointModel
+from reidjax.keypoints.skeletons import rearranged, shared_joints
 from reidjax.threads import threaded
 
 Found = Float[np.ndarray, "n joints 3"]
@@ -23,19 +24,36 @@ _START = b'[\n{"image_id": '
 
 def check_replaceable(out: Path) -> None:
     """Only earlier results are replaced, which keeps annotations and a model's own files safe."""
-    if out.exists():
-        with open(out, "rb") as file:
-            if file.read(len(_START)) != _START:
-                raise UserError(f"{out} holds something other than keypoint results. Choose another --out.")
+    if out.exists() and not (out.is_file() and _starts_as_results(out)):
+        raise UserError(f"{out} holds something other than keypoint results. Choose another --out.")
 
 
-def write_results(file: IO[bytes], identifiers: Sequence[Mapping[str, Any]], found: Found) -> None:
-    """A list with a line for each person. Its `score` is the mean of the joints' confidences."""
-    numbers = found.astype(float)
+def _starts_as_results(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(_START)) == _START
+
+
+def joint_order(own: Sequence[str], wanted: Sequence[str], file: str) -> dict[int, int]:
+    """The model's joint for each place in a file's category, since COCO results are compared by place."""
+    order = {place: joint for joint, place in shared_joints(own, wanted, file).items()}
+    if lacking := [name for place, name in enumerate(wanted) if place not in order]:
+        progress.say(f"the model has no joints called {lacking}, so they are written as 0, 0, 0")
+    return order
+
+
+def write_results(
+    file: IO[bytes],
+    identifiers: Sequence[Mapping[str, Any]],
+    found: Found,
+    order: dict[int, int],
+    places: int,
+) -> None:
+    """A list with a line for each person. Its `score` is the mean confidence of the joints in `order`."""
+    numbers = rearranged(found, order, places).astype(float)
     people = zip(
         identifiers,
         numbers.round(3).reshape(len(found), -1).tolist(),
-        numbers[..., 2].mean(1).round(3),
+        numbers[:, list(order), 2].mean(1).round(3),
         strict=True,
     )
     lines = (json.dumps({**own, "keypoints": joints, "score": score}) for own, joints, score in people)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from reidjax.data.readers.spelling import canonical
 from reidjax.errors import UserError
 
 _SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
@@ -15,7 +16,7 @@ _OTHER = {"left": "right", "right": "left"}
 
 def plain_name(name: str) -> str:
     """`left_hip` for `LeftHip`, `L hip`, `LHip`, `hip-left` and their like."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^[LR])(?=[A-Z][a-z])", " ", name.strip())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^[LR])(?=[A-Z][a-z])", " ", canonical(name).strip())
     words = re.findall(r"[^\W_]+", _JOINED.sub(r"\1 ", spaced.lower()))
     sides = [_SIDES[word] for word in words if word in _SIDES]
     return "_".join(sides + [word for word in words if word not in _SIDES])

@@ -35,14 +35,12 @@ def experiment(
             raise UserError(
                 f"`{config.method}` learns joints from --{role}, which needs COCO keypoint JSON to train on."
             )
-    skeleton = sets[labelled[0]]["train"]
-    if not skeleton.joints:
-        raise UserError(f"No category of {skeleton.file} lists `keypoints`. Export it as COCO Keypoints.")
+    skeleton = _with_joints(sets[labelled[0]]["train"])
     model = starting_model(config, skeleton)
     data: dict[str, PoseCrops | None] = dict.fromkeys(sets)
     for role, splits in sets.items():
         if role in labelled:
-            data[role] = labelled_crops(splits["train"], model.joints, model.size, role)
+            data[role] = labelled_crops(_with_joints(splits["train"]), model.joints, model.size, role)
             given = set(map(plain_name, splits["train"].joints))
             if lacking := [joint for joint in model.joints if plain_name(joint) not in given]:
                 _say(role, [f"has no joints called {lacking}"])
@@ -85,13 +83,24 @@ def starting_model(settings: KeypointSettings, skeleton: Poses) -> KeypointModel
 def evaluation(model: KeypointModel, data: DataArgument, **options: Any) -> KeypointEvaluation:
     if options.keys() - {"ap"}:
         raise UserError("--rerank and --fuse are for a ReID model, and this one finds keypoints.")
+    if data.scored == "all":
+        raise UserError("--score-all is for a ReID model. Name a COCO JSON file to score on all of it.")
     found = coco_files(str(data.path))
     if not found:
         raise UserError(f"This model finds keypoints, and {data.path} is or holds no COCO keypoint JSON.")
-    poses = read_poses(found.get("test") or found["train"])
+    poses = _with_joints(read_poses(found.get("test") or found["train"]))
     for remark in (f"scoring on {poses.file}", *poses.remarks):
         progress.say(remark)
     return KeypointEvaluation(poses, model)
+
+
+def _with_joints(poses: Poses) -> Poses:
+    if not poses.joints:
+        raise UserError(
+            f"No category of {poses.file} lists `keypoints`, the joints' names. "
+            "Add them under `categories`, or export it as COCO Keypoints."
+        )
+    return poses
 
 
 def _read_splits(role: str, data: DataArgument) -> dict[str, Poses]:
