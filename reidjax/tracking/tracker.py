@@ -10,7 +10,11 @@ from numpy.typing import ArrayLike
 from reidjax.errors import UserError
 from reidjax.reid.model import ReidModel
 from reidjax.tracking.association import MIN_SCORE, Association
-from reidjax.tracking.boxes import Detections, cut_out, usable
+from reidjax.tracking.boxes import Boxes, Detections, cut_out, usable
+
+# After this many boxes, and none that could be used, the caller has made a mistake.
+MOST_UNUSABLE = 25
+_CHANNELS = (1, 3, 4)
 
 
 class Tracker:
@@ -30,6 +34,7 @@ class Tracker:
         self._model, self._frame_rate = model, frame_rate
         self._association = Association(min_score)
         self._time = -math.inf
+        self._given = self._usable = self._inverted = 0
 
     def update(
         self, frame: ArrayLike | None, boxes: Any, scores: ArrayLike | None = None, time: float | None = None
@@ -37,7 +42,7 @@ class Tracker:
         """Each box's track ID, from 1 up, or -1 where it has none yet. Call it for empty frames too.
 
         Args:
-            frame: A PIL image or a uint8 RGB array. Without a model it may be None.
+            frame: A PIL image or a uint8 RGB array, channels last or first. None will do without a model.
             boxes: (n, 4) as left, top, right and bottom in pixels; or `supervision.Detections`, of which
                 a copy comes back with `tracker_id` set.
             scores: (n,), from 0 to 1. By default every box is certain.
@@ -49,8 +54,9 @@ class Tracker:
             return tracked
         found = _checked(boxes, scores)
         picture = None if self._model is None else _picture(frame)
-        self._time = self._next_time(time)
-        kept = usable(found.boxes, picture)
+        time, kept = self._next_time(time), usable(found.boxes, picture)
+        self._check_form(found.boxes, kept)
+        self._time = time
         found = Detections(found.boxes[kept], found.scores[kept])
         features = None
         if self._model is not None and picture is not None:
@@ -58,6 +64,31 @@ class Tracker:
         identities = np.full(len(kept), -1)
         identities[kept] = self._association.step(self._time, found, features).identities
         return identities
+
+    def _check_form(self, boxes: Boxes, kept: np.ndarray) -> None:
+        """Tells boxes in another form, which would never get an ID, from a detector's odd bad box."""
+        inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1) & (boxes[:, 2:] > 0).all(axis=1)
+        given, good = self._given + np.count_nonzero(boxes.any(axis=1)), self._usable + kept.sum()
+        # A detector's fractions may reach a little past the picture's edge.
+        if not good and boxes.any() and (abs(boxes) < 2).all():
+            raise UserError(
+                "`boxes` run from 0 to 1, not in pixels. Multiply them by the frame's width and height."
+            )
+        if self._inverted + inverted.sum() > good:
+            raise UserError(
+                f"`boxes` must be left, top, right and bottom, but {boxes[inverted][0].tolist()} "
+                "ends before it starts. Convert widths and heights to corners."
+            )
+        if not good and given >= MOST_UNUSABLE:
+            raise UserError(
+                f"None of the {given} boxes so far covers a pixel of its frame. Give them as left, top, "
+                "right and bottom, in the pixels of `frame`."
+            )
+        self._given, self._usable, self._inverted = (
+            int(given),
+            int(good),
+            self._inverted + int(inverted.sum()),
+        )
 
     def _next_time(self, time: float | None) -> float:
         if time is None:
@@ -86,4 +117,8 @@ def _picture(frame: ArrayLike | None) -> np.ndarray:
     picture = np.asarray(frame)
     if picture.dtype != np.uint8 or picture.ndim not in (2, 3):
         raise UserError("A tracker with a model needs each `frame` as a PIL image or a uint8 RGB array.")
-    return picture
+    if picture.ndim == 3 and picture.shape[2] not in _CHANNELS:
+        if picture.shape[0] not in _CHANNELS:
+            raise UserError(f"`frame` must have the shape (height, width, 3), not {picture.shape}.")
+        picture = picture.transpose(1, 2, 0)
+    return picture[..., 0] if picture.shape[2:] == (1,) else picture
