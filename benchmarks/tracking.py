@@ -26,6 +26,7 @@ from reidjax.data.records import members
 from reidjax.data.synthetic.scene import write_scene
 from reidjax.tracking.boxes import cut_out
 from reidjax.tracking.cameras import open_cameras
+from reidjax.tracking.footage.frames import Frame
 from reidjax.tracking.footage.mot import MotRows, read_rows, write_rows
 from reidjax.tracking.footage.video import recording
 from reidjax.tracking.job import TrackingJob
@@ -188,7 +189,7 @@ def hour(arguments, scratch):
         video, found = scratch / "video.mp4", scratch / "found.txt"
         with recording(video, 5) as add:
             for index in range(300 * minutes):
-                add(pictures[index % len(pictures)], index / 5)
+                add(Frame(index + 1, index / 5, pictures[index % len(pictures)]))
         repeated = minute.take(np.tile(np.arange(len(minute.frames)), minutes))
         write_rows(
             found, repeated._replace(frames=(minute.frames + 300 * np.arange(minutes)[:, None]).ravel())

@@ -67,6 +67,8 @@ def test_three_cameras_give_tracks_scores_and_crops(scene, track, tmp_path):
         {r["tracklet"] for r in manifest}
     )
     assert all((tmp_path / "out/crops" / row["path"]).is_file() for row in manifest)
+    for row in manifest:
+        assert float(row["time"]) == (int(row["path"].split("/f")[1][:6]) - 1) / 4
     assert "exists already" in track(*scene, "--crops", status=2).err
 
 
@@ -140,10 +142,11 @@ def test_a_video_that_breaks_off_keeps_its_tracks_and_says_where(suffix, track, 
 def test_a_folder_with_a_broken_or_missing_frame(scene, track, tmp_path):
     folder = shutil.copytree(scene[0], tmp_path / "hall")
     (folder / "img1/000060.jpg").write_bytes(b"")
-    assert "breaks off after frame 59" in track(folder).err
-    assert 0 < read_rows(tmp_path / "out/hall.txt")[0].frames.max() <= 59
-    (folder / "img1/000060.jpg").unlink()
-    assert "000061.jpg follows" in track(folder, status=2).err
+    (folder / "img1/000070.jpg").unlink()
+    printed = track(folder, "--json")
+    assert "000060.jpg" in printed.err and "skipped 1 frames that have no image" in printed.err
+    facts = json.loads(printed.out)["cameras"]["hall"]
+    assert facts["frames"] == len(list((scene[0] / "img1").iterdir())) and facts["mota"] > 70
     shutil.rmtree(folder / "img1")
     assert "only motion" in track(folder).err
     assert "--crops needs" in track(folder, "--crops", status=2).err

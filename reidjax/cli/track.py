@@ -7,6 +7,7 @@ from typing import Any
 
 from reidjax.cli.options import add_model
 from reidjax.cli.tables import table
+from reidjax.errors import UserError
 
 COUNTS = ("frames", "boxes", "people")
 SCORES = ("HOTA", "IDF1", "MOTA")
@@ -15,12 +16,14 @@ SCORES = ("HOTA", "IDF1", "MOTA")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add = parser.add_argument
-    add(
+    inputs = add(
         "inputs",
         metavar="VIDEO_OR_SEQUENCE",
         nargs="+",
         help="a video file or MOTChallenge folder per camera",
     )
+    # With MODEL forgotten, argparse would ask for the footage that was given.
+    inputs.required = False
     add("--out", metavar="DIR", required=True, help="gets NAME.txt for each camera, in MOTChallenge rows")
     boxes = parser.add_mutually_exclusive_group().add_argument
     per_camera: dict[str, Any] = {"metavar": "FILE", "nargs": "+", "action": "extend"}
@@ -38,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--link-threshold",
         metavar="T",
         type=float,
-        help="the least similarity that links (default: 0.5 to 0.7)",
+        help="the least similarity that links (default: 0.5 to 0.8, by how alike strangers look)",
     )
     add("--video", action="store_true", help="also write DIR/NAME.tracks.mp4, with boxes and track IDs")
     add("--crops", action="store_true", help="also write DIR/crops, ready to be --target")
@@ -46,11 +49,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from reidjax.model_folder import find_model
     from reidjax.reid.model import load
-    from reidjax.tracking.cameras import open_cameras
+    from reidjax.tracking.cameras import is_footage, open_cameras
     from reidjax.tracking.detectors.transformers import TransformersDetector
     from reidjax.tracking.job import TrackingJob
 
+    if is_footage(Path(arguments.model).expanduser()) and not find_model(arguments.model):
+        raise UserError(
+            f"{arguments.model} is footage, and the MODEL before it is missing. "
+            "Write: reidjax track MODEL VIDEO_OR_SEQUENCE ... --out DIR"
+        )
+    if not arguments.inputs:
+        raise UserError("Name a MODEL, and after it a video file or a MOTChallenge folder for each camera.")
     cameras = open_cameras(arguments.inputs, arguments.detections, arguments.truth, bool(arguments.detector))
     link = arguments.link
     if link is None:

@@ -1,5 +1,6 @@
 """What the user names, opened and checked before any work begins."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,16 @@ import numpy as np
 
 from reidjax import progress
 from reidjax.errors import UserError
+from reidjax.extras import require
+from reidjax.tracking.footage.classes import LABELS, OTHER, PEDESTRIAN
 from reidjax.tracking.footage.frames import Footage
-from reidjax.tracking.footage.mot import MotRows, read_rows
-from reidjax.tracking.footage.sequence import ImageSequence
+from reidjax.tracking.footage.mot import MotRows, is_result, read_rows
+from reidjax.tracking.footage.sequence import INFO, open_sequence, read_info
 from reidjax.tracking.footage.video import Video
-from reidjax.tracking.scoring import Truth
+from reidjax.tracking.truth import Truth, checked_truth
 
 DETECTIONS, TRUTH = "det/det.txt", "gt/gt.txt"
+_MOT20 = re.compile(r"MOT20(?!\d)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,16 @@ class Camera:
     truth: Truth | None
     files: Sequence[Path]
     """Whatever was read, and so must not be overwritten."""
+    warnings: Sequence[str] = ()
+
+
+def is_footage(path: Path) -> bool:
+    if path.is_dir():
+        return any((path / each).exists() for each in (INFO, "img1", DETECTIONS))
+    try:
+        return path.is_file() and bool(Video(path))
+    except UserError:
+        return False
 
 
 def open_cameras(
@@ -45,16 +59,29 @@ def open_cameras(
                 f"{path} has no {DETECTIONS} of its own. Give --detections FILE, or name a detector, "
                 "as in --detector facebook/detr-resnet-50."
             )
-        rows = _detections(found) if found else None
-        last = int(rows.frames.max(initial=0)) if rows else 0
-        footage = ImageSequence(path, last) if path.is_dir() else Video(path)
-        if not footage.has_pictures:
-            if detector:
-                raise UserError(f"{path} has no frames for the detector. Put them in {path / 'img1'}.")
-            progress.say(f"{name}: there are no frames in {path / 'img1'}, so only motion is used")
-        read = [each for each in (path, found, true) if each]
-        cameras.append(Camera(name, footage, rows, read_rows(true) if true else None, read))
+        cameras.append(_camera(name, path, found, true))
     return cameras
+
+
+def _camera(name: str, path: Path, found: Path | None, true: Path | None) -> Camera:
+    rows, truth = _detections(found) if found else None, read_rows(true) if true else None
+    frames = (each.frames if each else np.empty(0, int) for each in (rows, truth[0] if truth else None))
+    footage = open_sequence(path, *frames) if path.is_dir() else Video(path)
+    if not footage.has_pictures:
+        if not found:
+            raise UserError(f"{path} has no frames for the detector. Put them in {path / 'img1'}.")
+        progress.say(f"{name}: there are no frames in {path / 'img1'}, so only motion is used")
+    warnings = []
+    if truth and true:
+        # Ground truth that cannot be scored is no reason to withhold the tracks.
+        try:
+            require("trackeval")
+            titles = (name, *true.absolute().parts[-3:], read_info(path).name if path.is_dir() else "")
+            truth = checked_truth(true, truth, mot20=any(map(_MOT20.search, titles)))
+        except UserError as cause:
+            truth, warnings = None, [f"it is not scored. {str(cause).rstrip('.')}"]
+            progress.say(f"{name}: {warnings[0]}.")
+    return Camera(name, footage, rows, truth, [each for each in (path, found, true) if each], warnings)
 
 
 def _files(paths: Sequence[Path], given: Sequence[str] | None, usual: str, option: str) -> list[Path | None]:
@@ -80,9 +107,25 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 
 def _detections(path: Path) -> MotRows:
-    rows, _ = read_rows(path)
+    """A file's boxes of people, each with a score."""
+    rows, classes = read_rows(path)
+    if len(set(classes.tolist())) > 1 or OTHER in classes:
+        # COCO's detectors count from 0, and MOTChallenge from 1. Both put people first.
+        person = 0 if 0 in classes else PEDESTRIAN
+        rows = rows.take(classes == person)
+        progress.say(
+            f"{path}: skipped {len(classes) - len(rows.frames):,} boxes whose class is not person. "
+            f"That is class {person}, unless a {LABELS} beside the file lists the classes"
+        )
     if rows.scores.max(initial=0) > 1:
         progress.say(f"{path} has scores above 1, which all count as certain. Scale them to run from 0 to 1")
-    # MOTChallenge writes -1 for what is not known, and `track` writes 0 for a box that fills a gap.
-    rows = rows.take(rows.scores != 0) if rows.scores.any() else rows
-    return rows._replace(scores=np.where((rows.scores == -1).all(), 1.0, np.nan_to_num(rows.scores)))
+    # MOTChallenge writes -1 for what is not known, and some tools 0.
+    if (rows.scores == -1).all() or not rows.scores.any():
+        return rows._replace(scores=np.ones(len(rows.scores)))
+    # In tracks, a box that scores 0 fills a gap. Without an identity it is a weak detection, as in MOT20.
+    gaps = (rows.scores == 0) & (rows.identities > 0)
+    if gaps.any() and not (path.is_file() and is_result(path)):
+        progress.say(
+            f"{path}: skipped {gaps.sum():,} boxes that have a track ID and score 0, as filled gaps do"
+        )
+    return rows._replace(scores=np.nan_to_num(rows.scores)).take(~gaps)

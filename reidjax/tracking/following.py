@@ -9,7 +9,7 @@ from reidjax import progress
 from reidjax.data.images import decode
 from reidjax.errors import UserError
 from reidjax.reid.model import ReidModel
-from reidjax.tracking.boxes import Detections, Picture, cut_out, usable
+from reidjax.tracking.boxes import Detections, Picture, cut_out, usable, with_square_pixels
 from reidjax.tracking.cameras import Camera
 from reidjax.tracking.detectors import Detector
 from reidjax.tracking.footage.frames import BrokenOff, Frame
@@ -22,69 +22,106 @@ BATCH = 256
 @dataclass
 class Followed:
     recorder: Recorder
-    frames: int = 0
+    first: int = 0
+    last: int = 0
+    """The numbers of the first and the last frame that were reached, or 0."""
     warnings: list[str] = field(default_factory=list)
+    stopped_by: BaseException | None = None
+    """The interrupt or fault that ended the pass early, for the caller to raise once the tracks are safe."""
+
+    @property
+    def frames(self) -> int:
+        return self.last and self.last - self.first + 1
 
 
 def follow(camera: Camera, model: ReidModel, detect: Detector | None, min_score: float) -> Followed:
-    """Tracks to the end of the footage, or to where it breaks off."""
+    """Tracks to the end of the footage, to where it breaks off, or until it is stopped."""
     followed = Followed(Recorder(min_score))
-    waiting: list[tuple[int, float, Detections]] = []
-    crops: list[Picture] = []
+    waiting: list[tuple[int, float, Detections, list[Picture]]] = []
 
     def flush() -> None:
+        # Taken out first, so that no frame is recorded twice after an interrupt.
+        batch, waiting[:] = waiting[:], []
+        crops = [crop for *_, each in batch for crop in each]
         features = model.embed(crops) if camera.footage.has_pictures else None
         start = 0
-        for number, time, found in waiting:
+        for number, time, found, _ in batch:
             run = slice(start, start := start + len(found.boxes))
             followed.recorder.add(number, time, found, None if features is None else features[run])
-        waiting.clear()
-        crops.clear()
+            followed.first, followed.last = followed.first or number, number
 
-    for frame, found in _detected(camera, detect, min_score, followed):
-        if len(crops) + len(found.boxes) > BATCH or len(waiting) == 4 * BATCH:
+    try:
+        try:
+            count = 0
+            for frame, found in _detected(camera, detect, min_score, followed.warnings):
+                if count + len(found.boxes) > BATCH or len(waiting) == 4 * BATCH:
+                    flush()
+                    count = 0
+                crops = [] if frame.picture is None else cut_out(frame.picture, found.boxes)
+                waiting.append(
+                    (frame.number, frame.time, found, [np.array(decode(crop, model.size)) for crop in crops])
+                )
+                count += len(crops)
+        finally:
             flush()
-        waiting.append((frame.number, frame.time, found))
-        if frame.picture is not None:
-            crops += [np.array(decode(crop, model.size)) for crop in cut_out(frame.picture, found.boxes)]
-    flush()
+    except (Exception, KeyboardInterrupt) as cause:
+        followed.stopped_by = cause
+    else:
+        followed.last = max([followed.last, *camera.footage.damaged])
     return followed
 
 
 def _detected(
-    camera: Camera, detect: Detector | None, min_score: float, followed: Followed
+    camera: Camera, detect: Detector | None, min_score: float, warnings: list[str]
 ) -> Iterator[tuple[Frame, Detections]]:
-    """Each frame with its usable boxes. What the user should know of them goes into `followed`."""
-    rows, unusable, strong, time = camera.detections, 0, False, 0.0
+    """Each frame with its usable boxes. What the user should know of them goes into `warnings`."""
+    rows, damaged = camera.detections, camera.footage.damaged
+    unusable, strong, first, last, time, broken = 0, False, 0, 0, 0.0, None
     try:
         with progress.bar(camera.name, camera.footage.length, unit="frame") as bar:
             for frame in camera.footage.frames():
                 if rows is None:
-                    assert detect is not None and frame.picture is not None
-                    boxes, scores = detect([frame.picture])[0]
+                    assert detect is not None
+                    boxes, scores = _found(detect, frame)
                 else:
                     _, _, boxes, scores = rows.take(rows.at(frame.number))
                 kept = usable(boxes, frame.picture)
                 unusable += int(np.count_nonzero(~kept))
                 strong = strong or bool((scores >= min_score).any())
-                followed.frames, time = frame.number, frame.time
                 yield frame, Detections(boxes[kept], scores[kept])
-                bar.update()
+                bar.update(frame.number - last)
+                first, last, time = first or frame.number, frame.number, frame.time
     except BrokenOff as cause:
-        if not followed.frames:
-            raise UserError(f"{camera.name} has no readable frame: {cause}.") from None
-        followed.warnings.append(
-            f"it breaks off after frame {followed.frames}, at {time:.1f} s ({cause}). Tracks so far are kept"
+        broken = str(cause)
+    damage = damaged[min(damaged)].rstrip(".") if damaged else None
+    if camera.footage.has_pictures and not last:
+        raise UserError(f"{camera.name} has no readable frame: {damage or broken}.")
+    if broken:
+        warnings.append(
+            f"it breaks off after frame {last}, at {time:.1f} s ({broken}). Tracks so far are kept"
         )
-    else:
-        if rows is not None and rows.frames.max(initial=0) > followed.frames:
-            followed.warnings.append(
-                f"it ends at frame {followed.frames}, at {time:.1f} s, but its detections go on to frame "
-                f"{rows.frames.max()}. It broke off there, or they belong to other footage"
-            )
+    elif rows is not None and rows.frames.max(initial=0) > max([last, *damaged]):
+        warnings.append(
+            f"it ends at frame {last}, at {time:.1f} s, but its detections go on to frame "
+            f"{rows.frames.max()}. It broke off there, or they belong to other footage"
+        )
+    if rows is not None and rows.frames.min(initial=first) < min([first, *damaged]):
+        warnings.append(
+            f"it starts at frame {first}, so its detections from frame {rows.frames[0]} to there are skipped"
+        )
+    if damaged:
+        warnings.append(
+            f"skipped {len(damaged):,} damaged frames, the first at frame {min(damaged)}: {damage}"
+        )
     if unusable:
-        followed.warnings.append(f"skipped {unusable:,} boxes that have no size or lie outside the picture")
+        warnings.append(f"skipped {unusable:,} boxes that have no size or lie outside the picture")
     if not strong:
-        followed.warnings.append(
-            f"no detection scores {min_score:g} or more, so no track starts. See --min-score"
-        )
+        warnings.append(f"no detection scores {min_score:g} or more, so no track starts. See --min-score")
+
+
+def _found(detect: Detector, frame: Frame) -> Detections:
+    """The detector sees people in their true shape. Its boxes come back in the frame's own pixels."""
+    assert frame.picture is not None
+    shown = with_square_pixels(frame.picture, frame.pixel_aspect)
+    boxes, scores = detect([shown])[0]
+    return Detections(boxes * np.tile([frame.picture.shape[1] / shown.shape[1], 1], 2), scores)

@@ -1,7 +1,9 @@
 """All that `reidjax track` does: from cameras to files and scores."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,38 @@ import numpy as np
 from reidjax import progress
 from reidjax.data.records import members
 from reidjax.errors import UserError
-from reidjax.extras import require
 from reidjax.reid.model import ReidModel
 from reidjax.tracking import pictures
 from reidjax.tracking.association import MIN_SCORE
 from reidjax.tracking.cameras import Camera
 from reidjax.tracking.detectors import Detector
-from reidjax.tracking.following import follow
+from reidjax.tracking.following import Followed, follow
 from reidjax.tracking.footage.mot import MotRows, write_rows
 from reidjax.tracking.joining import filled
 from reidjax.tracking.linking import link_tracklets
+from reidjax.tracking.outputs import Outputs
 from reidjax.tracking.scoring import score
 from reidjax.tracking.tracklets import Tracklets
+from reidjax.tracking.truth import counted, mismatch
+
+
+@dataclass
+class _Tracked:
+    """A camera, as far as it was followed."""
+
+    camera: Camera
+    followed: Followed
+    online: bool
+
+    @cached_property
+    def tracklets(self) -> Tracklets:
+        return self.followed.recorder.online() if self.online else self.followed.recorder.joined()
+
+    @cached_property
+    def tracks(self) -> MotRows:
+        # Gaps are filled before linking, since a person who left the view has no path in it.
+        rows = self.tracklets.rows
+        return rows if self.online else filled(rows, self.camera.footage.frame_rate)
 
 
 @dataclass(frozen=True)
@@ -37,59 +59,81 @@ class TrackingJob:
 
     def __post_init__(self) -> None:
         """Refuses now what would otherwise fail after hours."""
-        read = {path.resolve() for camera in self.cameras for path in camera.files}
         for camera in self.cameras:
-            for path in (self._rows_file(camera), self._video_file(camera)):
-                if path.resolve() in read:
-                    raise UserError(f"The result {path} would overwrite an input. Choose another --out.")
             for option in ("link", "video", "crops"):
                 if getattr(self, option) and not camera.footage.has_pictures:
                     raise UserError(f"{camera.name} has no frames, which --{option} needs.")
-        if self.crops and (self.out / "crops").exists():
-            raise UserError(f"{self.out / 'crops'} exists already. Remove it, or choose another --out.")
         if self.link_threshold is not None and not 0 < self.link_threshold <= 1:
             raise UserError(f"--link-threshold must lie above 0 and at most at 1, not {self.link_threshold}.")
-        if self.video:
-            require("av")
+        self._outputs.check(self.cameras, self.video, self.crops)
+
+    @property
+    def _outputs(self) -> Outputs:
+        return Outputs(self.out)
 
     def run(self, model: ReidModel, detect: Detector | None = None) -> dict[str, Any]:
-        """Writes the results, and returns what `--json` prints."""
+        """Writes the results, and returns what `--json` prints. If it is stopped, tracks so far are kept."""
         self.out.mkdir(parents=True, exist_ok=True)
-        tracklets = []
-        facts: dict[str, dict[str, Any]] = {}
-        for camera in self.cameras:
-            followed = follow(camera, model, detect, self.min_score)
-            for warning in followed.warnings:
-                progress.say(f"{camera.name}: {warning}.")
-            tracklets.append(followed.recorder.online() if self.online else followed.recorder.joined())
-            facts[camera.name] = {"frames": followed.frames, "warnings": followed.warnings}
-        tracks = self._tracks(tracklets)
-        for camera, rows in zip(self.cameras, tracks, strict=True):
-            write_rows(self._rows_file(camera), rows)
-            facts[camera.name] |= {"boxes": len(rows.frames), "people": len(np.unique(rows.identities))}
-        summary: dict[str, Any] = {"cameras": facts}
-        if self.link:
-            summary["linked"] = {"people": max(int(rows.identities.max(initial=0)) for rows in tracks)}
-        lengths = [facts[camera.name]["frames"] for camera in self.cameras]
+        # A folder that cannot be written to should fail before the work.
+        tempfile.TemporaryFile(dir=self.out).close()
+        tracked: list[_Tracked] = []
+        try:
+            self._follow(model, detect, tracked)
+        except BaseException:
+            if tracked:
+                self._write(tracked)
+                progress.say(
+                    f"The tracks of {', '.join(each.camera.name for each in tracked)} are kept in {self.out}."
+                )
+            raise
+        tracks = self._write(tracked)
+        summary = self._summary(tracked, tracks)
         if self.crops:
-            with pictures.cropping(self.out / "crops", self.min_score) as crops:
-                for camera, length, each in zip(self.cameras, lengths, tracklets, strict=True):
-                    crops.add(camera, length, each.rows)
+            with pictures.cropping(self._outputs.crops, self.min_score) as crops:
+                for each in tracked:
+                    crops.add(each.camera, each.followed.last, each.tracklets.rows)
             summary["crops"] = len(crops.rows)
         if self.video:
-            for camera, length, rows in zip(self.cameras, lengths, tracks, strict=True):
-                pictures.write_video(self._video_file(camera), camera, length, rows)
-        self._score(tracks, summary)
+            for each, rows in zip(tracked, tracks, strict=True):
+                pictures.write_video(self._outputs.video(each.camera), each.camera, each.followed.last, rows)
         return summary
 
-    def _tracks(self, tracklets: Sequence[Tracklets]) -> list[MotRows]:
-        # Gaps are filled before linking, since a person who left the view has no path in it.
-        tracks = [
-            each.rows if self.online else filled(each.rows, camera.footage.frame_rate)
-            for camera, each in zip(self.cameras, tracklets, strict=True)
-        ]
+    def _follow(self, model: ReidModel, detect: Detector | None, tracked: list[_Tracked]) -> None:
+        """Adds each camera to `tracked`. One whose input is at fault does not stop the others."""
+        mistakes = []
+        for camera in self.cameras:
+            followed = follow(camera, model, detect, self.min_score)
+            if followed.last or not followed.stopped_by:
+                tracked.append(_Tracked(camera, followed, self.online))
+            for warning in followed.warnings:
+                progress.say(f"{camera.name}: {warning}.")
+            if isinstance(followed.stopped_by, UserError):
+                mistakes.append(str(followed.stopped_by))
+            elif followed.stopped_by:
+                raise followed.stopped_by
+            elif self.link or camera is not self.cameras[-1]:
+                # Not yet linked, but safe even if the process is killed.
+                write_rows(self._outputs.rows(camera), tracked[-1].tracks)
+        if mistakes:
+            raise UserError("\n".join(mistakes))
+
+    def _write(self, tracked: Sequence[_Tracked]) -> list[MotRows]:
+        tracks = self._linked(tracked) if self.link else [each.tracks for each in tracked]
+        for each, rows in zip(tracked, tracks, strict=True):
+            path = self._outputs.rows(each.camera)
+            if each.followed.stopped_by:
+                # A part must not replace an earlier run's whole.
+                path = self._outputs.unfinished_rows(each.camera) if path.exists() else path
+                progress.say(
+                    f"{each.camera.name}: stopped after frame {each.followed.last}, so {path} ends there."
+                )
+            write_rows(path, rows)
+        return tracks
+
+    def _linked(self, tracked: Sequence[_Tracked]) -> list[MotRows]:
+        tracks, tracklets = [each.tracks for each in tracked], [each.tracklets for each in tracked]
         spans = [rows.frames[group[[0, -1]]] for rows in tracks for group in members(rows.identities)]
-        if not (self.link and spans):
+        if not spans:
             return tracks
         features = np.concatenate([each.features for each in tracklets if each.features is not None])
         counts = [rows.identities.max(initial=0) for rows in tracks]
@@ -100,23 +144,30 @@ class TrackingJob:
             for index, rows in enumerate(tracks)
         ]
 
-    def _score(self, tracks: Sequence[MotRows], summary: dict[str, Any]) -> None:
-        known = {
-            camera.name: (camera.truth, rows)
-            for camera, rows in zip(self.cameras, tracks, strict=True)
-            if camera.truth
-        }
-        try:
-            for name, pair in known.items():
-                summary["cameras"][name] |= score([pair])
-        except UserError as missing:
-            progress.say(f"The tracks are written, but not scored. {missing}")
-            return
-        if self.link and len(known) == len(tracks):
-            summary["linked"] |= score(list(known.values()), shared_identities=True)
-
-    def _rows_file(self, camera: Camera) -> Path:
-        return self.out / f"{camera.name}.txt"
-
-    def _video_file(self, camera: Camera) -> Path:
-        return self.out / f"{camera.name}.tracks.mp4"
+    def _summary(self, tracked: Sequence[_Tracked], tracks: Sequence[MotRows]) -> dict[str, Any]:
+        summary: dict[str, Any] = {"cameras": {}}
+        pairs = []
+        for each, rows in zip(tracked, tracks, strict=True):
+            name, truth, followed = each.camera.name, each.camera.truth, each.followed
+            facts: dict[str, Any] = {
+                "frames": followed.frames,
+                "warnings": [*each.camera.warnings, *followed.warnings],
+            }
+            summary["cameras"][name] = facts
+            facts |= {"boxes": len(rows.frames), "people": len(np.unique(rows.identities))}
+            if truth is None:
+                continue
+            cause = mismatch(truth, min([followed.first, *each.camera.footage.damaged]), followed.last)
+            if not cause:
+                pairs.append((truth, rows))
+                cause = None if counted(truth).any() else "Its ground truth has no person who counts"
+            if cause:
+                facts["warnings"].append(f"it is not scored. {cause}")
+                progress.say(f"{name}: {facts['warnings'][-1]}.")
+            else:
+                facts |= score([(truth, rows)])
+        if self.link:
+            summary["linked"] = {"people": max(int(rows.identities.max(initial=0)) for rows in tracks)}
+            if len(pairs) == len(tracks) and any(counted(truth).any() for truth, _ in pairs):
+                summary["linked"] |= score(pairs, shared_identities=True)
+        return summary

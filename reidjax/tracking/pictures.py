@@ -1,8 +1,8 @@
 """A second pass over the footage, once identities are known: the annotated video, and crops to adapt to."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from reidjax import files, progress
 from reidjax.data.readers.manifests import write_manifest
-from reidjax.tracking.boxes import crowding, cut_out
+from reidjax.tracking.boxes import crowding, cut_out, with_square_pixels
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.footage.frames import Frame
+from reidjax.tracking.footage.frames import BrokenOff, Frame
 from reidjax.tracking.footage.mot import MotRows
 from reidjax.tracking.footage.video import recording
 
@@ -20,12 +20,12 @@ from reidjax.tracking.footage.video import recording
 CROP_SECONDS, CROP_OVERLAP = 0.5, 0.2
 
 
-def write_video(path: Path, camera: Camera, length: int, tracks: MotRows) -> None:
+def write_video(path: Path, camera: Camera, last: int, tracks: MotRows) -> None:
     with recording(path, camera.footage.frame_rate) as add:
-        for frame in _replayed(camera, length, "video"):
+        for frame in _replayed(camera, last, "video"):
             assert frame.picture is not None
             shown = tracks.take(tracks.at(frame.number))
-            add(_numbered_boxes(frame.picture, shown.boxes, shown.identities), frame.time)
+            add(frame._replace(picture=_numbered_boxes(frame.picture, shown.boxes, shown.identities)))
 
 
 def _numbered_boxes(picture: np.ndarray, boxes: np.ndarray, identities: np.ndarray) -> np.ndarray:
@@ -50,14 +50,15 @@ class Crops:
     def __init__(self, folder: Path, min_score: float) -> None:
         self._folder, self._min_score = folder, min_score
         self._numbers: dict[tuple[str, int], int] = {}
-        self.rows: list[tuple[str, str, int]] = []
+        self.rows: list[tuple[str, str, int, str]] = []
 
-    def add(self, camera: Camera, length: int, tracklets: MotRows) -> None:
+    def add(self, camera: Camera, last: int, tracklets: MotRows) -> None:
         """Tracklets are numbered through all cameras. Links between them are guesses, and are left out."""
-        name = camera.name
+        # The manifest is UTF-8, and its reader drops outer spaces and takes a backslash for a slash.
+        name = re.sub(r"^\s|\s$|[\\\udc80-\udcff]", lambda odd: f"%{ord(odd[0]) & 255:02X}", camera.name)
         (self._folder / name).mkdir()
         latest: dict[int, float] = {}
-        for frame in _replayed(camera, length, "crops"):
+        for frame in _replayed(camera, last, "crops"):
             assert frame.picture is not None
             seen = tracklets.take(tracklets.at(frame.number))
             clear = seen.take((crowding(seen.boxes) < CROP_OVERLAP) & (seen.scores >= self._min_score))
@@ -68,8 +69,10 @@ class Crops:
                     latest[tracklet] = frame.time
                     number = self._numbers.setdefault((name, tracklet), len(self._numbers) + 1)
                     path = f"{name}/f{frame.number:06d}-t{number:05d}.jpg"
-                    Image.fromarray(crop).save(self._folder / path, quality=95)
-                    self.rows.append((path, name, number))
+                    Image.fromarray(with_square_pixels(crop, frame.pixel_aspect)).save(
+                        self._folder / path, quality=95
+                    )
+                    self.rows.append((path, name, number, f"{frame.time:.3f}"))
 
 
 @contextmanager
@@ -78,11 +81,14 @@ def cropping(folder: Path, min_score: float) -> Iterator[Crops]:
     with files.new_folder(folder) as partial:
         crops = Crops(partial, min_score)
         yield crops
-        write_manifest(partial, ("path", "camera", "tracklet"), crops.rows)
+        write_manifest(partial, ("path", "camera", "tracklet", "time"), crops.rows)
 
 
-def _replayed(camera: Camera, length: int, title: str) -> Iterator[Frame]:
-    with progress.bar(f"{camera.name}: {title}", length, unit="frame") as bar:
-        for frame in islice(camera.footage.frames(), length):
+def _replayed(camera: Camera, last: int, title: str) -> Iterator[Frame]:
+    """The frames up to `last`. The first pass has already reported where the footage breaks off."""
+    with progress.bar(f"{camera.name}: {title}", last, unit="frame") as bar, suppress(BrokenOff):
+        for frame in camera.footage.frames():
+            if frame.number > last:
+                return
             yield frame
             bar.update()

@@ -4,19 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 from scipy.optimize import linear_sum_assignment
 
 from reidjax.extras import require
 from reidjax.tracking.boxes import overlaps
+from reidjax.tracking.footage.classes import DISTRACTORS
 from reidjax.tracking.footage.mot import MotRows
-
-Truth = tuple[MotRows, Int[np.ndarray, " n"]]
-"""Ground truth and its classes, as `read_rows` gives them."""
-
-PEDESTRIAN = 1
-# Riders, people who stand still, look-alikes and reflections: following them is neither right nor wrong.
-DISTRACTORS = (2, 7, 8, 12)
+from reidjax.tracking.truth import Truth, counted
 
 
 def score(cameras: Sequence[tuple[Truth, MotRows]], shared_identities: bool = False) -> dict[str, float]:
@@ -41,9 +35,9 @@ def _frames(truth: Truth, tracks: MotRows) -> Iterator[tuple[np.ndarray, np.ndar
         similarity = overlaps(true.boxes, found.boxes)
         pairs = linear_sum_assignment(similarity * (similarity >= 0.5), maximize=True)
         excused = pairs[1][(similarity[pairs] >= 0.5) & np.isin(kinds[pairs[0]], DISTRACTORS)]
-        counted = (true.scores != 0) & (kinds == PEDESTRIAN)
+        people = counted((true, kinds))
         kept = np.delete(np.arange(len(found.frames)), excused)
-        yield true.identities[counted], found.identities[kept], similarity[counted][:, kept]
+        yield true.identities[people], found.identities[kept], similarity[people][:, kept]
 
 
 def _sequence(frames: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from reidjax.vectors import unit_length
 LEAST_SECONDS, LEAST_EVIDENCE = 0.4, 10.0
 # Footage with fewer frames a second has fewer boxes to show for a person, and needs less evidence.
 FULL_RATE = 5.0
+# In the results, a score of 0.000 marks a box that fills a gap.
+LEAST_SCORE = 0.001
 
 
 class Tracklets(NamedTuple):
@@ -39,12 +41,14 @@ class Recorder:
         rows = np.empty((len(tracks), 9))
         rows[:, 0], rows[:, 1], rows[:, 2:6], rows[:, 6] = frame, tracks, found.boxes, found.scores
         rows[:, 7], rows[:, 8] = identities, time
-        self._table.frombytes(rows[tracks >= 0].tobytes())
+        rows[abs(found.scores) < LEAST_SCORE, 6] = LEAST_SCORE
         if features is not None:
             for track, feature in zip(tracks[tracks >= 0], features[tracks >= 0], strict=True):
                 if track == len(self._sums):
                     self._sums.append(np.zeros_like(feature))
                 self._sums[track] += feature
+        # Last, so that after an interrupt every recorded track has its features.
+        self._table.frombytes(rows[tracks >= 0].tobytes())
 
     def online(self) -> Tracklets:
         """The tracks as they were reported at each frame."""
@@ -73,7 +77,7 @@ class Recorder:
         """The boxes by track, their identities and times, and each track's summed features."""
         table = np.frombuffer(self._table).reshape(-1, 9)
         frames, tracks, identities = (table[:, column].astype(int) for column in (0, 1, 7))
-        sums = np.array(self._sums) if self._sums else None
+        sums = np.array(self._sums[: tracks.max() + 1]) if self._sums and len(tracks) else None
         return MotRows(frames, tracks, table[:, 2:6], table[:, 6]), identities, table[:, 8], sums
 
 

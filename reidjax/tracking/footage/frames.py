@@ -1,9 +1,12 @@
 """What tracking asks of footage, be it a video file or a folder."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple, Protocol
 
 from reidjax.tracking.boxes import Picture
+
+USUAL_FRAME_RATE = 25.0
 
 
 class Frame(NamedTuple):
@@ -12,6 +15,8 @@ class Frame(NamedTuple):
     time: float
     """Seconds since the first frame."""
     picture: Picture | None
+    pixel_aspect: Fraction = Fraction(1)
+    """A pixel's width over its height. Boxes count the picture's own pixels, whatever their shape."""
 
 
 class BrokenOff(Exception):
@@ -21,8 +26,10 @@ class BrokenOff(Exception):
 class Footage(Protocol):
     frame_rate: float
     length: int
-    """The number of frames to expect, or 0."""
+    """The number that the last frame should have, or 0."""
     has_pictures: bool
+    damaged: dict[int, str]
+    """The cause for each frame that `frames` has skipped so far."""
 
     def frames(self) -> Iterator[Frame]:
-        """Every frame from the first, on each call. Raises `BrokenOff` after the last good one."""
+        """The frames from the first, on each call. Raises `BrokenOff` after the last good one."""

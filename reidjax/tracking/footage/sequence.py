@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from reidjax import progress
 from reidjax.data.images import in_colour, upright
@@ -16,52 +18,110 @@ from reidjax.data.readers.folders import images_below
 from reidjax.errors import UserError
 from reidjax.threads import threaded
 from reidjax.tracking.boxes import Picture
-from reidjax.tracking.footage.frames import BrokenOff, Frame
+from reidjax.tracking.footage.frames import USUAL_FRAME_RATE, BrokenOff, Footage, Frame
 from reidjax.tracking.footage.mot import MOST_FRAMES
 
-USUAL_FRAME_RATE = 25.0
+INFO = "seqinfo.ini"
+
+
+class SequenceInfo(NamedTuple):
+    name: str
+    images: Path
+    frame_rate: float | None
+    length: int
+
+
+def read_info(folder: Path) -> SequenceInfo:
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        parser.read(folder / INFO, encoding="utf-8-sig")
+        facts = {key: value for section in parser.values() for key, value in section.items()}
+        rate = float(facts["framerate"]) if "framerate" in facts else None
+        length = int(facts.get("seqlength", 0))
+        if not ((rate is None or 0 < rate < math.inf) and length <= MOST_FRAMES):
+            raise ValueError(f"frameRate must be above 0, and seqLength at most {MOST_FRAMES:,}")
+    except (configparser.Error, ValueError) as error:
+        raise UserError(f"Cannot read {folder / INFO}: {error}") from None
+    return SequenceInfo(facts.get("name", ""), folder / facts.get("imdir", "img1"), rate, length)
+
+
+def open_sequence(folder: Path, detected: Int[np.ndarray, " n"], true: Int[np.ndarray, " m"]) -> Footage:
+    """`detected` and `true` are the frames of the rows of its detections and of its ground truth."""
+    info, mentioned = read_info(folder), np.union1d(detected, true)
+    rate = info.frame_rate or USUAL_FRAME_RATE
+    if not info.frame_rate:
+        progress.say(f"{folder}: no {INFO} gives a frameRate, so it is taken as {rate:g}")
+    if info.images.is_dir():
+        return ImageSequence(_by_frame(info, mentioned), rate, info.length)
+    return BlankSequence(
+        detected, rate, int(max(info.length or true.max(initial=0), detected.max(initial=0)))
+    )
 
 
 class ImageSequence:
-    """The images in `img1/`, at the rate in `seqinfo.ini`. Without images, frames that show nothing."""
+    """Image files, by the numbers of their frames."""
 
-    def __init__(self, folder: Path, last_detection: int) -> None:
-        parser = configparser.ConfigParser(interpolation=None)
-        try:
-            parser.read(folder / "seqinfo.ini", encoding="utf-8-sig")
-            facts = {key: value for section in parser.values() for key, value in section.items()}
-            self.frame_rate = float(facts.get("framerate", USUAL_FRAME_RATE))
-            declared = int(facts.get("seqlength", 0))
-            if not (0 < self.frame_rate < math.inf and declared <= MOST_FRAMES):
-                raise ValueError(f"frameRate must be above 0, and seqLength at most {MOST_FRAMES:,}")
-        except (configparser.Error, ValueError) as error:
-            raise UserError(f"Cannot read {folder / 'seqinfo.ini'}: {error}") from None
-        if "framerate" not in facts:
-            progress.say(f"{folder}: no seqinfo.ini gives a frameRate, so it is taken as {self.frame_rate:g}")
-        images = folder / facts.get("imdir", "img1")
-        self.has_pictures = images.is_dir()
-        self._paths = _in_order(images_below(images, Counter())) if self.has_pictures else []
-        self.length = max(declared, len(self._paths) or last_detection)
+    has_pictures = True
+
+    def __init__(self, paths: dict[int, str], frame_rate: float, declared: int) -> None:
+        self._paths, self.frame_rate = paths, frame_rate
+        self.length = max(declared, *paths)
+        self.damaged: dict[int, str] = {}
 
     def frames(self) -> Iterator[Frame]:
-        pictures = threaded(_read, self._paths) if self.has_pictures else [None] * self.length
-        for index, picture in enumerate(pictures):
-            yield Frame(index + 1, index / self.frame_rate, picture)
-        if 0 < len(self._paths) < self.length:
-            raise BrokenOff(f"seqinfo.ini counts {self.length:,} frames")
+        first = min(self._paths)
+        for number, picture in zip(self._paths, threaded(self._read, self._paths), strict=True):
+            if picture is not None:
+                yield Frame(number, (number - first) / self.frame_rate, picture)
+        if max(self._paths) < self.length:
+            raise BrokenOff(f"{INFO} counts {self.length:,} frames")
+
+    def _read(self, number: int) -> Picture | None:
+        try:
+            return np.asarray(in_colour(upright(self._paths[number])))
+        except UserError as error:
+            self.damaged[number] = str(error)
+            return None
 
 
-def _in_order(paths: list[str]) -> list[str]:
-    """By the last number in their names. A missing frame would put all later detections on the wrong one."""
-    numbered = sorted((int(re.findall(r"\d+", f"0 {Path(path).stem}")[-1]), path) for path in paths)
-    for (before, first), (after, second) in pairwise(numbered):
-        if after != before + 1:
-            raise UserError(f"{second} follows {first}. Number the frames consecutively, with none missing.")
-    return [path for _, path in numbered]
+class BlankSequence:
+    """Frames that show nothing. Of a run without boxes only the last is given: no other changes a track."""
+
+    has_pictures = False
+
+    def __init__(self, detected: Int[np.ndarray, " n"], frame_rate: float, length: int) -> None:
+        self.frame_rate, self.length = frame_rate, length
+        self.damaged: dict[int, str] = {}
+        numbers = np.unique(np.concatenate([[1, self.length], detected - 1, detected]))
+        self._numbers = numbers[(numbers >= 1) & (numbers <= self.length)]
+
+    def frames(self) -> Iterator[Frame]:
+        return (Frame(number, (number - 1) / self.frame_rate, None) for number in map(int, self._numbers))
 
 
-def _read(path: str) -> Picture:
-    try:
-        return np.asarray(in_colour(upright(path)))
-    except UserError as error:
-        raise BrokenOff(str(error)) from None
+def _by_frame(info: SequenceInfo, mentioned: Int[np.ndarray, " n"]) -> dict[int, str]:
+    """Each frame's image: by the last number in its name, unless the rows count from the first image."""
+    paths = images_below(info.images, Counter())
+    named = sorted((int(found[-1]), path) for path in paths if (found := re.findall(r"\d+", Path(path).stem)))
+    if not named:
+        raise UserError(f"The images in {info.images} have no numbers. Name them 000001.jpg and so on.")
+    (first, first_path), (last, _) = named[0], named[-1]
+    rows = set(mentioned.tolist())
+
+    def matches(shift: int) -> int:
+        return sum(number - shift in rows for number, _ in named)
+
+    by_name = first >= 1 and last <= MOST_FRAMES and (last == info.length or matches(0) >= matches(first - 1))
+    shift = 0 if by_name else first - 1
+    # Where most frames would lack an image, the numbers are something else, such as times.
+    plausible = 2 * matches(shift) > len(rows) if rows else 2 * len(named) > last - first
+    for (before, one), (after, other) in pairwise(named):
+        if after == before or (after > before + 1 and not (plausible and last - shift <= MOST_FRAMES)):
+            raise UserError(
+                f"{other} follows {one}. Give each image the number of its frame, counted from 1."
+            )
+    if first != 1:
+        progress.say(f"{first_path} is taken as frame {first - shift}")
+    if missing := last - first + 1 - len(named):
+        progress.say(f"{info.images}: skipped {missing:,} frames that have no image")
+    return {number - shift: path for number, path in named}
