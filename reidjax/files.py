@@ -1,12 +1,15 @@
-"""Writes that leave the whole new file or the old one, never a part."""
+"""Writes that leave the whole new file or the old one, never a part, and spare what others made."""
 
+import errno
 import io
 import json
 import os
 import secrets
+import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,37 +19,105 @@ from reidjax.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
+PARTIAL = ".partial"
+
+
+def check_replaceable(path: PathLike, what: str, is_ours: Callable[[IO[bytes]], bool]) -> None:
+    """Refuses a `path` that holds anything but an empty file or an earlier output, such as "a report".
+
+    `is_ours` tells one by its contents. It need not guard against those that it cannot parse.
+    """
+    target = epath.Path(path).expanduser()
+    if not target.exists():
+        return
+    # Opening a pipe would wait for ever, and epath takes one for a file.
+    if target.is_file() if "://" in str(target) else os.path.isfile(target):
+        with target.open("rb") as file, suppress(Exception):
+            if not target.stat().length or is_ours(file):
+                return
+    raise UserError(
+        f"{path} is in use: it is not {what} that reidjax wrote, and would be overwritten. "
+        "Move it, or write elsewhere."
+    )
+
+
+def is_unused(path: PathLike) -> bool:
+    """Whether `path` is new or an empty folder. A fresh volume is, and so is what a killed command left."""
+    folder = epath.Path(path).expanduser()
+    if not folder.is_dir():
+        return not folder.exists()
+    return all(each.name == "lost+found" or each.match(f".*{PARTIAL}") for each in folder.iterdir())
+
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once the block ends without an error."""
+    """A file that takes the place and the permissions of `path` once the block ends without an error."""
     target = epath.Path(path).expanduser()
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise UserError(f"{path} is a folder or a device. Name a file.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
-        with partial.open("wb") as file:
+        with _opened_like(target, partial) as file:
             yield file
             if isinstance(file, io.BufferedWriter):
                 # Otherwise a power cut could leave the new name on an empty file.
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        if error.errno == errno.ENOSPC and not error.filename:
+            error.filename = str(target)
+        if (error.errno, error.filename2) != (errno.EBUSY, str(target)):
+            raise
+        # A file that is mounted into a container can only be written in place.
+        shutil.copyfile(partial, target)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextmanager
+def _opened_like(old: epath.Path, new: epath.Path) -> Iterator[IO[bytes]]:
+    """At no moment may anyone read `new` who could not read `old`."""
+    if not os.path.exists(old):
+        with new.open("wb") as file:
+            yield file
+        return
+    status = os.stat(old)
+    with open(new, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        # Whatever is not permitted leaves the file private. Only root may give one away, so that is last.
+        with suppress(OSError):
+            os.chown(new, -1, status.st_gid)
+            os.chmod(new, stat.S_IMODE(status.st_mode))
+            os.chown(new, status.st_uid, -1)
+        yield file
+
+
+@contextmanager
 def new_folder(path: PathLike) -> Iterator[Path]:
-    """A local folder that appears at `path`, which is new or empty, once the block ends without an error."""
+    """A local folder that appears at `path`, which is new or empty, once the block ends without an error.
+
+    An empty folder is filled, not replaced: it may be private, a mount point or someone's working folder.
+    """
     target = Path(path).expanduser().resolve()
-    if "://" in str(path) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
-        raise UserError(f"{path} is in use. Name a new or empty folder on this machine.")
+    in_use = UserError(f"{path} is in use. Name a new or empty folder on this machine.")
+    if "://" in str(path) or not is_unused(target):
+        raise in_use
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", target.parent) as scratch:
+    with tempfile.TemporaryDirectory(PARTIAL, ".", target if target.exists() else target.parent) as scratch:
         partial = Path(scratch, target.name)
         partial.mkdir()
         yield partial
-        partial.rename(target)
+        if not target.exists():
+            partial.rename(target)
+            return
+        entries = sorted(partial.iterdir())
+        if any((target / each.name).exists() for each in entries):
+            raise in_use
+        with ExitStack() as undo:
+            for entry in entries:
+                undo.callback(entry.rename(target / entry.name).rename, entry)
+            undo.pop_all()
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:

@@ -128,7 +128,7 @@ def test_a_wrong_export_is_not_written(kind, tmp_path, command, monkeypatch):
     monkeypatch.setattr(
         timm_export, "_branches", lambda _: {"weight": np.ones((4, 16, 16)), "bias": np.ones((4, 16))}
     )
-    (tmp_path / "out.onnx").write_bytes(b"an earlier export")
+    onnx.save(onnx.ModelProto(ir_version=9, producer_name="reidjax"), tmp_path / "out.onnx")
     before = contents(tmp_path)
     printed = command("export", VERSION1, "--format", kind, "--out", tmp_path / f"out.{kind}", status=2)
     assert "differs from the model" in printed.err
@@ -165,6 +165,23 @@ def test_nothing_of_the_input_is_overwritten(kind, out, tmp_path, command):
     before = contents(run)
     assert "in use" in command("export", run, "--format", kind, "--out", run / out, status=2).err
     assert contents(run) == before
+
+
+@pytest.mark.parametrize("kind", ["onnx", "stablehlo"])
+def test_only_an_earlier_export_is_replaced(kind, tmp_path, command):
+    out = tmp_path / f"out.{kind}"
+    theirs = {
+        "onnx": onnx.ModelProto(ir_version=9, producer_name="pytorch").SerializeToString(),
+        "stablehlo": jax.export.export(jax.jit(lambda x: x))(np.zeros(1)).serialize(),
+    }
+    for content in (b"notes", theirs[kind]):
+        out.write_bytes(content)
+        assert "in use" in command("export", VERSION1, "--format", kind, "--out", out, status=2).err
+        assert out.read_bytes() == content
+    out.unlink()
+    command("export", VERSION1, "--format", kind, "--out", out)
+    # The file passes, so it is the model that is refused.
+    assert "not exist" in command("export", "gone", "--format", kind, "--out", out, status=2).err
 
 
 def test_a_missing_extra_is_named(tmp_path, command, monkeypatch):

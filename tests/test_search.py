@@ -200,7 +200,7 @@ def test_mistakes_are_named_and_write_nothing(trained, queries, arrays, command,
     np.savez(whole, **arrays)
     np.savez(tmp_path / "foreign.npz", x=[1])
     cut.write_bytes(whole.read_bytes()[:-999])
-    page.write_text("old")
+    page.write_text("<title>Search · reidjax</title>", "utf-8")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for words, message in (
         (("--gallery", cut), "not a whole file"),

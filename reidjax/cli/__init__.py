@@ -1,10 +1,12 @@
 """The `reidjax` command. Each command imports the library only when it runs, so `--help` is quick."""
 
 import argparse
+import errno
 import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from reidjax.cli import (
     demo,
@@ -20,12 +22,23 @@ from reidjax.cli import (
     translate,
 )
 from reidjax.errors import UserError
+from reidjax.training.interrupts import unwinding_on_signals
 
 COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export, track, keypoints, translate)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Where MODEL is forgotten, argparse takes the next argument for it, and asks for that one."""
+        names = [str(each.metavar) for each in self._actions if each.required and not each.option_strings]
+        missing = message.partition("arguments are required: ")[2].split(", ")
+        if names[:1] == ["MODEL"] and names[-1] in missing and "MODEL" not in missing:
+            message = f"only one of MODEL and {names[-1]} was given. Give both, with the model's folder first"
+        super().error(message)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="reidjax", description="Person re-identification that adapts to new cameras without labels."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -46,13 +59,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A file name that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments.run(arguments)
+        with unwinding_on_signals():
+            arguments.run(arguments)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
-        print(f"reidjax: {error}", file=sys.stderr)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = ". Free some disk space, then repeat the command." if full else ""
+        print(f"reidjax: {error}{remedy}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:
         print(f"reidjax: interrupted. {interrupt}", file=sys.stderr)

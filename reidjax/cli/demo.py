@@ -1,12 +1,16 @@
 """Train, adapt and score on synthetic people, and draw the ranked matches before and after."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
 
 from reidjax.cli.train import train_and_report
+from reidjax.errors import UserError
 
+CONFIG = "demo:tiny"
 TRAIN_PEOPLE, TEST_PEOPLE = 200, 100
 SHOWN_QUERIES, SHOWN_MATCHES = 6, 8
+SIGNATURE = "Synthetic people, drawn by reidjax demo"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.data.synthetic import write_dataset
 
     workdir = Path(arguments.workdir).expanduser()
+    _claim(workdir, arguments.overrides)
     source, target = workdir / "data" / "source", workdir / "data" / "target"
     for folder in (source, target):
         if not folder.exists():
@@ -29,14 +34,37 @@ def run(arguments: argparse.Namespace) -> None:
                     write_dataset(partial, "source", train_people=TRAIN_PEOPLE, test_people=0)
                 else:
                     write_dataset(partial, "target", train_people=TRAIN_PEOPLE, test_people=TEST_PEOPLE)
-    train_and_report(
-        "demo:tiny", arguments.overrides, DataArgument(source), DataArgument(target), str(workdir)
-    )
+    train_and_report(CONFIG, arguments.overrides, DataArgument(source), DataArgument(target), str(workdir))
     _draw_matches(workdir, target)
+
+
+def _claim(workdir: Path, overrides: Mapping[str, str]) -> None:
+    """Refuses, before anything is drawn, a folder in which others' files have the demo's names."""
+    from PIL import Image
+
+    from reidjax import files
+    from reidjax.api import find_method
+    from reidjax.cli.config import read_config
+    from reidjax.settings import build
+    from reidjax.training.workdir import Workdir
+
+    values = read_config(CONFIG, overrides)[1]
+    folder = Workdir(workdir, build(find_method(values["method"])[1].Config, values))
+    data, note = workdir / "data", workdir / "data" / "README.txt"
+    if not files.is_unused(data) and not (note.is_file() and note.read_bytes() == SIGNATURE.encode()):
+        # Earlier versions signed nothing. Their runs have these settings, and resume on their own data only.
+        if folder.checkpoints.exists() or folder.model.exists():
+            return
+        raise UserError(f"{data} is in use: it is not from `reidjax demo`. Choose another --workdir.")
+    files.check_replaceable(
+        workdir / "matches.png", "a picture", lambda file: Image.open(file).info["Comment"] == SIGNATURE
+    )
+    files.write_bytes(note, SIGNATURE.encode())
 
 
 def _draw_matches(workdir: Path, target: Path) -> None:
     import numpy as np
+    from PIL.PngImagePlugin import PngInfo
 
     from reidjax import files
     from reidjax.data.readers.layouts import read_dataset
@@ -52,7 +80,9 @@ def _draw_matches(workdir: Path, target: Path) -> None:
     assert query.people is not None and gallery.people is not None
     protocol = Protocol(query.people, gallery.people, query.cameras, gallery.cameras)
     # Of all checkpoints, only those at the end of a stage have no state.
-    ends = [each for each in sorted((workdir / "checkpoints").iterdir()) if not (each / "state").exists()]
+    ends = [
+        each for each in sorted(workdir.glob("checkpoints/" + "[0-9]" * 8)) if not (each / "state").exists()
+    ]
     titles = list(files.read_json(workdir / "metrics.json")["scores"])[-len(ends) :]
     panels = {}
     for title, model in zip(titles, map(load, ends), strict=True):
@@ -62,6 +92,8 @@ def _draw_matches(workdir: Path, target: Path) -> None:
             images, right = (each[:SHOWN_MATCHES] for each in ranked_gallery(ranking, protocol, index))
             rows.append((str(path), list(zip(map(str, gallery.take(images).paths), right, strict=True))))
         panels[title] = rows
+    signed = PngInfo()
+    signed.add_text("Comment", SIGNATURE)
     with files.writing(workdir / "matches.png") as file:
-        ranked_matches(panels).save(file, "PNG")
+        ranked_matches(panels).save(file, "PNG", pnginfo=signed)
     print(f"Ranked matches before and after are in {workdir / 'matches.png'}")

@@ -72,7 +72,8 @@ def train_and_report(
     try:
         metrics, evaluation = train(values, source, target, workdir)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        # Orbax has the same code for a full disk, which the checkpoints have put into words by now.
+        if isinstance(error, UserError) or "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise UserError(
             "The device ran out of memory. Set --config.recompute=true, lower the batch (each stage's "

@@ -25,9 +25,12 @@ def thumbnail(image: ImageLike) -> str:
 
 
 def check_name(path: str | None) -> None:
-    """Keeps a slip in `--report` from overwriting an image, a manifest or stored embeddings."""
-    if path is not None and not path.lower().endswith((".html", ".htm")):
+    """Keeps a slip in `--report` from overwriting anything but an earlier report."""
+    if path is None:
+        return
+    if not path.lower().endswith((".html", ".htm")):
         raise UserError(f"--report must end in .html, unlike {path}.")
+    files.check_replaceable(path, "a report", lambda file: " · reidjax</title>".encode() in file.read(1024))
 
 
 def write_page(
