@@ -26,6 +26,10 @@ class Card(Settings):
     kind: str
     weights_sha256: str = ""
 
+    def abstract_variables(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """The variables that the card describes, as shapes. `stored` says which optional parts there are."""
+        return stored
+
 
 Kind = TypeVar("Kind", bound=Card)
 
@@ -41,15 +45,37 @@ def write_model(folder: files.PathLike, card: Card, variables: dict[str, Any]) -
 def find_model(path: files.PathLike) -> epath.Path | None:
     """`path` if it is a model folder, or the one inside a work folder or a checkpoint."""
     folder = epath.Path(path).expanduser()
-    return next((each for each in (folder, folder / "model") if (each / CARD).exists()), None)
+    found = [each for each in (folder, folder / "model") if (each / CARD).exists()]
+    if len(found) > 1:
+        raise UserError(
+            f"{path} is a model, and holds another in model/. Name {found[1]} for that one, "
+            f"or move {CARD} and {WEIGHTS} to a folder of their own."
+        )
+    return found[0] if found else None
+
+
+def _why_no_model(path: epath.Path) -> str:
+    wanted = "MODEL is a finished run's work folder, its model/ folder or a checkpoint."
+    if not path.exists():
+        return f"The model {path} does not exist. {wanted}"
+    if path.name in (CARD, WEIGHTS):
+        return f"{path} is only a part of a model. Name its folder, {path.parent}."
+    if not path.is_dir():
+        return f"{path} is a file, not a model. Was MODEL left out? It comes first.\n{wanted}"
+    if (path / "checkpoints").is_dir() and (path / "data.json").exists():
+        return f"The run in {path} has no model yet. Repeat its command to finish it, or name a checkpoint."
+    if (path / WEIGHTS).exists() or (path / "model" / WEIGHTS).exists():
+        return f"The model {path} is damaged: it has no {CARD}. Copy it again."
+    if any(path.glob("*.safetensors")):
+        return f"{path} holds weights, but no reidjax model. Train from them with --config.model.weights."
+    return f"{path} is not a model: it has no {CARD}. Was MODEL left out? It comes first.\n{wanted}"
 
 
 def _read_card(path: files.PathLike) -> tuple[dict[str, Any], epath.Path]:
     """The contents of the card of the model at `path`, and the folder that it is in."""
     folder = find_model(path)
     if folder is None:
-        problem = f"has no {CARD}" if epath.Path(path).exists() else "does not exist"
-        raise UserError(f"The model {path} {problem}. Name a finished run's model/ folder, or a checkpoint.")
+        raise UserError(_why_no_model(epath.Path(path).expanduser()))
     try:
         values = files.read_json(folder / CARD)
         if values["format_version"] <= FORMAT_VERSION:
@@ -82,4 +108,26 @@ def read_model(path: files.PathLike, kind: type[Kind]) -> tuple[Kind, dict[str, 
         raise UserError(f"The model {folder} is damaged: {error}") from None
     if hashlib.sha256(weights).hexdigest() != card.weights_sha256:
         raise UserError(f"The model {folder} is damaged: {WEIGHTS} is not the file that {CARD} describes.")
-    return card, traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")
+    variables = traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")
+    if misfit := _misfit(card, variables):
+        raise UserError(
+            f"The model {folder} is damaged: {CARD} does not fit the weights. {misfit} "
+            f"Restore the {CARD} that was saved with them."
+        )
+    return card, variables
+
+
+def _misfit(card: Card, variables: dict[str, Any]) -> str | None:
+    """The first difference in a name or a shape. Flax itself ignores weights that it does not need."""
+    try:
+        described = card.abstract_variables(variables)
+    except (TypeError, ValueError, ZeroDivisionError):
+        return "Its sizes make no network."
+    wanted, found = (
+        {name: leaf.shape for name, leaf in traverse_util.flatten_dict(tree, sep="/").items()}
+        for tree in (described, variables)
+    )
+    for name in sorted(wanted.keys() | found.keys()):
+        if wanted.get(name) != found.get(name):
+            return f"{name} should be {wanted.get(name, 'absent')}, and is {found.get(name, 'absent')}."
+    return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
@@ -18,7 +19,7 @@ from reidjax.keypoints.networks.pose import KeypointArchitecture, Pose
 from reidjax.keypoints.skeletons import plain_name
 from reidjax.model_folder import Card, read_model, write_model
 from reidjax.nn.forward import forward
-from reidjax.nn.precision import Precision, device_policy
+from reidjax.nn.precision import Policy, Precision, device_policy
 
 
 class KeypointCard(Card):
@@ -26,6 +27,18 @@ class KeypointCard(Card):
 
     kind: Literal["keypoints"] = "keypoints"
     architecture: KeypointArchitecture
+
+    def abstract_variables(self, stored: dict[str, Any]) -> dict[str, Any]:
+        def init(images: jax.Array) -> Any:
+            return Pose(self.architecture, Policy()).init(jax.random.key(0), images, method=parts)
+
+        def parts(network: Pose, images: jax.Array) -> None:
+            network(images)
+            if "generator" in stored.get("params", {}):
+                network.translate(images)
+
+        size = self.architecture.height, self.architecture.width
+        return jax.eval_shape(init, jax.ShapeDtypeStruct((1, *size, 3), np.uint8))
 
 
 class _Measured(Sequence[Image.Image]):

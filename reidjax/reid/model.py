@@ -26,6 +26,11 @@ class ReidCard(Card):
     architecture: Architecture
     preprocessing: Preprocessing
 
+    def abstract_variables(self, stored: dict[str, Any]) -> dict[str, Any]:
+        encoder = Encoder(self.architecture, self.preprocessing)
+        images = jax.ShapeDtypeStruct((1, *encoder.size, 3), np.uint8)
+        return jax.eval_shape(lambda images: encoder.init(jax.random.key(0), images), images)
+
 
 @dataclass(frozen=True, eq=False)
 class ReidModel:
