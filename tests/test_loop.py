@@ -86,7 +86,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(room, tmp_path, monkeypatc
     monkeypatch.setattr(loop.Loop, "_stop_flags", filling)
     monkeypatch.setattr(log, "FLUSH_SECONDS", 0)
     try:
-        with pytest.raises(UserError, match=r"(?s)Cannot write a checkpoint.*File too large"):
+        with pytest.raises(UserError, match=r"^Cannot write a checkpoint.{,400}File too large.{,200}$"):
             toy.train(tmp_path, **OFTEN)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

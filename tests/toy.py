@@ -1,7 +1,8 @@
 """The smallest task that the loop can run: a line through noisy points. It compiles in a moment."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
+from functools import partial
+from types import MappingProxyType, SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from reidjax import parallel
 from reidjax.data.argument import DataArgument
 from reidjax.data.sampling import BatchStream, shuffled
 from reidjax.model_folder import Card, write_model
+from reidjax.report.blocks import Section
 from reidjax.training.config import RunSettings, Schedule
 from reidjax.training.optimiser import Optimiser
 from reidjax.training.run import run
@@ -72,14 +74,33 @@ class Fit:
         return Line(state.train.params)
 
 
-def experiment(method, config, source, target):
+class Distance:
+    """A test set whose label is one number."""
+
+    name, variant, score_names = "a number", "", MappingProxyType({"distance": "distance"})
+
+    def __init__(self, label, images="images"):
+        self.label, self.images_fingerprint = label, images
+        self.fingerprint = self.labels_fingerprint = f"{images} {label}"
+
+    def score(self, model):
+        return {"distance": self.label - float(model.variables["slope"].sum())}
+
+    def summary(self, scores):
+        return str(scores), scores
+
+    def sections(self, scores, training):
+        return [Section("scores", "Scores", [f"scored on {self.label}"])]
+
+
+def experiment(evaluation, method, config, source, target):
     stages = [Fit(config, "source"), Fit(config, "target")]
     start = Line({"slope": np.zeros(POINTS.shape[1], np.float32)})
-    return Experiment(stages, start, {"source": None, "target": None}, None, "a line")
+    return Experiment(stages, start, {"source": None, "target": None}, evaluation, "a line")
 
 
-def train(workdir, **settings):
+def train(workdir, evaluation=None, **settings):
     """Returns the run's metrics."""
-    task, nothing = Task("toy", experiment, None, None, None), DataArgument(None)
+    task, nothing = Task("toy", partial(experiment, evaluation), None, None, None), DataArgument(None)
     config = Config(method="toy", **settings)
     return run(task, SimpleNamespace(NEEDS={}), config, nothing, nothing, workdir).metrics

@@ -35,6 +35,8 @@ class KeypointEvaluation:
         self._scored = np.flatnonzero(labels[..., 2].any(0))
         self._labels = labels[:, self._scored]
         self.fingerprint = fingerprint(digests, self._boxes, self._labels)
+        self.images_fingerprint = fingerprint(np.unique(digests))
+        self.labels_fingerprint = fingerprint(digests, self._boxes, self._labels, self._scored)
 
     def score(self, model: KeypointModel) -> Scores:
         """The scores as `reidjax evaluate --json` prints them."""

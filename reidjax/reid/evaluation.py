@@ -66,6 +66,10 @@ class RetrievalEvaluation:
         self.cameras = np.union1d(*labels[2:]) if labels[2:] else np.array([])
         self._pairs = trial_pairs(self.protocol)
         self.fingerprint = fingerprint(query_digests, gallery_digests)
+        self.images_fingerprint = fingerprint(np.union1d(query_digests, gallery_digests))
+        known = self.protocol
+        codes = known.query_people, known.gallery_people, known.query_cameras, known.gallery_cameras
+        self.labels_fingerprint = fingerprint(query_digests, gallery_digests, *codes)
 
     def score(self, model: ReidModel) -> Scores:
         """Retrieval scores and pair verification, as `reidjax evaluate --json` prints them."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 from tqdm import tqdm
 
 from reidjax import files, parallel, progress
@@ -37,7 +38,8 @@ class Loop:
         self._checkpoints = Checkpoints(workdir.checkpoints, settings.checkpoint.keep)
         latest = self._checkpoints.latest()
         self._resumed = latest[0] if latest else None
-        self._at = latest[1] if latest else Position()
+        self._labels = evaluation.labels_fingerprint if evaluation else None
+        self._at = latest[1] if latest else Position(scored_on=self._labels)
         self._log = Log(workdir.scalars, self._at.total_steps)
         self._last_save = time.monotonic()
         self._started = self._last_save - self._at.seconds
@@ -53,6 +55,8 @@ class Loop:
             if self._resumed:
                 progress.say(f"resuming from {self._resumed}")
                 self._good = replace(model, variables=read_model(self._resumed, Card)[1])
+                if self._at.scored_on != self._labels:
+                    self._score_again(self._resumed, stages, model, baseline)
             elif baseline:
                 self._score(model, baseline)
             try:
@@ -66,6 +70,25 @@ class Loop:
                     "starts from it with --config.model.weights and --config.source.rounds=0."
                 ) from None
             return self._publish(stopped=None)
+
+    def _score_again(
+        self, resumed: epath.Path, stages: Sequence[Stage], start: Model, baseline: str | None
+    ) -> None:
+        """Replaces scores that came from other test labels. A model that is lost loses its score."""
+        with parallel.failing_together():
+            if parallel.is_primary() and self._workdir.report.exists():
+                # Emptied, not removed, so that the next report has its permissions.
+                files.write_bytes(self._workdir.report, b"")
+        at = self._at
+        self._at = Position()
+        if baseline:
+            self._score(start, baseline)
+        for index, checkpoint in self._checkpoints.stage_ends().items():
+            self._at.total_steps = int(checkpoint.name)
+            self._score(replace(start, variables=read_model(checkpoint, Card)[1]), stages[index].outcome)
+        self._at = replace(at, scores=self._at.scores, scored_on=self._labels)
+        self._log.flush()
+        self._checkpoints.amend(resumed, self._at)
 
     def _run_stage(self, stage: Stage) -> None:
         at = self._at

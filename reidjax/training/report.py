@@ -25,9 +25,9 @@ def run_report(workdir: Workdir, evaluation: Evaluation | None, repeated: bool) 
     except Collapse:
         _write(workdir, evaluation)
         raise
-    # Repeating a finished run's command scores nothing, so the first report is the fuller one.
+    # Repeating a finished run's command scores nothing, so a report that still stands is the fuller one.
     with parallel.failing_together():
-        if not (repeated and workdir.report.exists()):
+        if not (repeated and workdir.report.exists() and workdir.report.stat().length):
             _write(workdir, evaluation)
 
 

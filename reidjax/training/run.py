@@ -46,6 +46,7 @@ def run(
 
     fingerprints = {name: images.fingerprint if images else None for name, images in data.items()}
     fingerprints["test"] = evaluation.fingerprint if evaluation else None
+    fingerprints["test_images"] = evaluation.images_fingerprint if evaluation else None
     baseline = None if stages and stages[0].name == "source" else "starting model"
     with folder.claimed(fingerprints), stop_requests() as stop:
         loop = Loop(config, folder, evaluation, stop)

@@ -40,6 +40,10 @@ class Evaluation(Protocol):
 
     name: str
     fingerprint: str
+    images_fingerprint: str
+    """Of the images alone, in any order, so that correcting their labels leaves it as it is."""
+    labels_fingerprint: str
+    """Of all that decides a model's scores."""
     variant: str
     """What its row is called in a table of one model."""
 

@@ -16,6 +16,8 @@ from flax.traverse_util import flatten_dict
 
 from reidjax import files, parallel
 from reidjax.errors import UserError
+from reidjax.model_folder import CARD, WEIGHTS
+from reidjax.report.page import check_name
 from reidjax.settings import build
 from reidjax.training.config import INCIDENTAL, RunSettings
 
@@ -28,7 +30,7 @@ class Workdir:
         self.path = epath.Path(path).expanduser()
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
-        self.scalars = self.path / "metrics.jsonl"
+        self.scalars, self._lock = self.path / "metrics.jsonl", self.path / ".lock"
         self._config, self._data = self.path / "config.json", self.path / "data.json"
         self._kind, self._settings = type(settings), settings.model_dump(mode="json")
         self._remote = "://" in str(self.path)
@@ -38,22 +40,9 @@ class Workdir:
             raise UserError(f"The work folder {path} is a file.")
         if self._holds_a_run():
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
-        elif not self._is_ours():
-            for taken in filter(
-                lambda each: each.exists(),
-                (
-                    self._config,
-                    self._data,
-                    self.metrics,
-                    self.scalars,
-                    self.report,
-                    self.model,
-                    self.checkpoints,
-                ),
-            ):
-                raise UserError(
-                    f"{taken} is not from a reidjax run, and would be overwritten. Choose another --workdir."
-                )
+        else:
+            self._refuse_others_files()
+        check_name(str(self.report))
 
     @contextmanager
     def claimed(self, fingerprints: dict[str, str | None]) -> Iterator[None]:
@@ -73,7 +62,7 @@ class Workdir:
 
     def _claim(self, stack: ExitStack, fingerprints: dict[str, str | None]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = self.path / ".lock"
+        lock = self._lock
         try:
             # The system frees a file lock when its process ends, so a killed run never blocks its restart.
             stack.enter_context(_lease(lock) if self._remote else filelock.FileLock(lock, timeout=0))
@@ -83,21 +72,53 @@ class Workdir:
             ) from None
         if self._holds_a_run():
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
-            self._refuse_changes(files.read_json(self._data), fingerprints, "other data")
+            self._refuse_other_data(fingerprints)
         files.write_json(self._data, fingerprints)
         files.write_json(self._config, self._settings)
 
-    def _is_ours(self) -> bool:
-        try:
-            return set(files.read_json(self._data)) == {"source", "target", "test"}
-        except (FileNotFoundError, ValueError, TypeError):
-            return False
+    def _has_our_data(self) -> bool:
+        return _has_keys(self._data, "source", "target", "test")
+
+    def _has_our_config(self) -> bool:
+        return _has_keys(self._config, "method", "seed", "checkpoint")
 
     def _holds_a_run(self) -> bool:
         """A run that failed before its first checkpoint left nothing to protect."""
-        return (
-            self._is_ours() and self._config.exists() and (self.checkpoints.exists() or self.model.exists())
-        )
+        if not (self.checkpoints.exists() or (self.model.exists() and self.metrics.exists())):
+            return False
+        data, config = self._has_our_data(), self._has_our_config()
+        if data != config:
+            raise UserError(
+                f"{self._config if data else self._data} is missing or damaged, so there is no telling what "
+                f"the run in {self.path} was trained with. Restore that file, or choose another --workdir."
+            )
+        return data
+
+    def _refuse_others_files(self) -> None:
+        if (self.path / CARD).exists() or (self.path / WEIGHTS).exists():
+            raise UserError(
+                f"{self.path} is a model's folder. Choose another --workdir; "
+                "--config.model.weights starts a run from a model."
+            )
+        taken = [self.model, self.checkpoints]
+        if not self._has_our_data():
+            taken += [self._config, self._data, self.metrics, self.scalars]
+            # Our file lock is empty, and taking it would empty any other.
+            if not self._remote and self._lock.exists() and self._lock.stat().length:
+                taken.append(self._lock)
+        elif not self._has_our_config():
+            taken.append(self._config)
+        for each in filter(lambda each: each.exists(), taken):
+            raise UserError(
+                f"{each} is not from a reidjax run, and would be overwritten. Choose another --workdir."
+            )
+
+    def _refuse_other_data(self, fingerprints: dict[str, str | None]) -> None:
+        """The same test images with other labels are no other data: the loop scores them again."""
+        stored, wanted = files.read_json(self._data), dict(fingerprints)
+        if stored.get("test_images", "unknown") == wanted.pop("test_images"):
+            del wanted["test"]
+        self._refuse_changes(stored, wanted, "other data")
 
     def _stored_settings(self) -> dict[str, Any]:
         """A setting that did not exist when the run began takes its default."""
@@ -116,6 +137,13 @@ class Workdir:
                     f"its {'.'.join(key)} is {stored.get(key)}, not {asked[key]}. "
                     "Repeat that run's command to resume it, or choose another --workdir."
                 )
+
+
+def _has_keys(file: epath.Path, *keys: str) -> bool:
+    try:
+        return files.read_json(file).keys() >= set(keys)
+    except (FileNotFoundError, IsADirectoryError, ValueError, AttributeError):
+        return False
 
 
 @contextmanager
