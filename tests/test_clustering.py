@@ -1,6 +1,7 @@
 import dense
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from reidjax import UserError, pseudo_labels
 from reidjax.retrieval import jaccard
@@ -87,6 +88,12 @@ def test_cameras_rescue_people_from_a_strong_camera_bias():
     assert recall(pseudo_labels(features)) < 0.1
     assert recall(pseudo_labels(features, cameras)) > 0.9
     assert len(set(pseudo_labels(features, cameras))) >= 18
+
+
+def test_a_few_images_from_other_cameras_do_not_merge_the_main_cameras_people():
+    features, people, _ = dense.people_features(0, 40, 640, dimensions=64, noise=0.5)
+    cameras = np.where(np.arange(640) % 100, 0, 1 + np.arange(640) // 100 % 3)
+    assert adjusted_rand_score(people, pseudo_labels(features, cameras, eps=0.55)) > 0.9
 
 
 def test_one_camera_is_no_cameras():

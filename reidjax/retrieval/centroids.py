@@ -4,8 +4,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from reidjax.vectors import unit_length
-
 
 def label_sums(features: Float[np.ndarray, "n d"], labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, "c d"]:
     """The sum of each label's rows. Outliers are left out."""
@@ -14,15 +12,17 @@ def label_sums(features: Float[np.ndarray, "n d"], labels: Int[np.ndarray, " n"]
     return sparse.csr_array(entries, shape=(labels.max() + 1, len(labels))) @ features
 
 
-def without_camera_means(
+def camera_means(
     features: Float[np.ndarray, "n d"],
     cameras: Int[np.ndarray, " n"],
-    prior: float,
-    towards: np.ndarray | float,
-) -> Float[np.ndarray, "n d"]:
-    """Takes off what each camera adds to all its rows, and restores their unit length.
+    prior: float = 20,
+    towards: float | None = None,
+) -> Float[np.ndarray, "cameras d"]:
+    """What each camera adds to all its rows.
 
-    The mean of a few rows is mostly their people, so it is taken with `prior` more that equal `towards`.
+    The mean of a few rows is mostly their people, so it is taken with `prior` more rows that equal `towards`,
+    which is by default the mean of all cameras.
     """
-    means = (label_sums(features, cameras) + prior * towards) / (np.bincount(cameras)[:, None] + prior)
-    return unit_length(features - means.astype(np.float32)[cameras])
+    centre = features.mean(axis=0) if towards is None else towards
+    means = (label_sums(features, cameras) + prior * centre) / (np.bincount(cameras)[:, None] + prior)
+    return means.astype(np.float32)

@@ -9,12 +9,15 @@ from sklearn.cluster import DBSCAN
 
 from reidjax.errors import UserError
 from reidjax.retrieval import jaccard
-from reidjax.retrieval.centroids import without_camera_means
+from reidjax.retrieval.centroids import camera_means
 from reidjax.retrieval.inputs import checked_features, checked_labels, distinct_rows
 from reidjax.retrieval.jaccard import Encoding, Pairs
+from reidjax.retrieval.neighbours import nearest_favouring_others
 from reidjax.threads import slices, threaded
+from reidjax.vectors import unit_length
 
-CAMERA_PRIOR = 20
+# Past this share, one camera's images would all have the same few neighbours in the others.
+DOMINANT_SHARE = 0.8
 
 
 def pseudo_labels(
@@ -32,7 +35,8 @@ def pseudo_labels(
 
     With `cameras` it is the camera-aware form. Each camera's mean feature is taken off, and an image
     has two lists: `k1` / 6 neighbours in its own camera and 2 `k1` / 3 in the others, averaged over its
-    nearest `k2` / 3 and 2 `k2` / 3. The defaults give 5 and 20, and 2 and 4.
+    nearest `k2` / 3 and 2 `k2` / 3. The defaults give 5 and 20, and 2 and 4. Where one camera has over
+    four fifths of the images there is one list, in which other cameras' images are favoured a little.
 
     Exact duplicates count as one neighbour, get one label, and each counts towards `min_samples`.
 
@@ -59,8 +63,13 @@ def pseudo_labels(
     if seen_by.max() == 0:
         encoding = jaccard.encode(vectors, k1, k2)
     else:
-        centred = without_camera_means(vectors, seen_by, CAMERA_PRIOR, vectors.mean(axis=0))
-        encoding = jaccard.encode_by_camera(centred, seen_by, k1, k2)
+        centred = unit_length(vectors - camera_means(vectors, seen_by)[seen_by])
+        if np.bincount(seen_by).max() > DOMINANT_SHARE * len(vectors):
+            encoding = jaccard.encode_lists(
+                centred, nearest_favouring_others(centred, seen_by, max(k1, k2)), k1, k2
+            )
+        else:
+            encoding = jaccard.encode_by_camera(centred, seen_by, k1, k2)
     return dbscan(encoding, eps, min_samples, np.bincount(which), np.zeros(len(firsts), np.float32))[which]
 
 

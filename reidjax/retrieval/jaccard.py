@@ -35,7 +35,13 @@ class Pairs(NamedTuple):
 
 def encode(features: Float[np.ndarray, "n d"], k1: int, k2: int) -> Encoding:
     """Cluster contrast's form: `k1` neighbours with the image itself, weighed by softmax(-d²)."""
-    lists = nearest_within(features, max(k1, k2)).indices
+    return encode_lists(features, nearest_within(features, max(k1, k2)).indices, k1, k2)
+
+
+def encode_lists(
+    features: Float[np.ndarray, "n d"], lists: Int[np.ndarray, "n k"], k1: int, k2: int
+) -> Encoding:
+    """As `encode`, from lists of neighbours that each image heads."""
     members = _expanded(lists[:, :k1], lists[:, : min(k1, round(k1 / 2) + 1)])
     return _weighed(features, members, _adjacency(lists[:, :k2]), np.ones(len(features)))
 

@@ -11,6 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from reidjax import parallel
 
+CROSS_CAMERA_BONUS = 0.1
+
 
 class Neighbours(NamedTuple):
     """Each query's nearest keys, nearest first, and its similarity to the farthest key of all."""
@@ -97,6 +99,22 @@ def nearest_by_camera(
     counts = min(within, len(features)), min(across, len(features))
     own, others = _search(features, cameras, _grouped(features, cameras, max(counts)), *counts)
     return _self_first(own), others
+
+
+def nearest_favouring_others(
+    features: Float[np.ndarray, "n d"], cameras: Int[np.ndarray, " n"], k: int
+) -> Int[np.ndarray, "n k"]:
+    """Each row and its nearest, where a row of another camera gets a bonus on its similarity.
+
+    One person is less alike across cameras. Still, such a neighbour has to beat those of the row's own camera.
+    """
+    if not cameras.any():
+        return nearest_within(features, k).indices
+    own, others = nearest_by_camera(features, cameras, k, k)
+    similarities = np.hstack([own.similarities, others.similarities + CROSS_CAMERA_BONUS])
+    similarities[:, 0] = np.inf
+    order = np.argsort(-similarities, axis=1, kind="stable")[:, : own.indices.shape[1]]
+    return np.take_along_axis(np.hstack([own.indices, others.indices]), order, axis=1)
 
 
 def nearest_within(features: Float[np.ndarray, "n d"], k: int) -> Neighbours:

@@ -7,9 +7,10 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from reidjax.errors import UserError
-from reidjax.retrieval.centroids import without_camera_means
+from reidjax.retrieval.centroids import camera_means
 from reidjax.retrieval.inputs import checked_features, checked_labels
 from reidjax.retrieval.neighbours import nearest_within
+from reidjax.vectors import unit_length
 
 LOWEST, HIGHEST = 0.5, 0.8
 # People in like clothes are nearer than chance would put them.
@@ -44,7 +45,7 @@ def link_tracklets(
         )
     if threshold is not None and not 0 < threshold <= 1:
         raise UserError(f"The threshold for linking must lie above 0 and at most at 1, not {threshold}.")
-    vectors = without_camera_means(vectors, seen_by, CAMERA_PRIOR, 0)
+    vectors = unit_length(vectors - camera_means(vectors, seen_by, CAMERA_PRIOR, 0)[seen_by])
     threshold = threshold or _by_chance(vectors)
 
     def together(first: list[int], second: list[int]) -> bool:
