@@ -28,7 +28,7 @@ def check_replaceable(path: PathLike, what: str, is_ours: Callable[[IO[bytes]], 
     `is_ours` tells one by its contents. It need not guard against those that it cannot parse.
     """
     target = epath.Path(path).expanduser()
-    if not target.exists():
+    if not (target.exists() or os.path.islink(target)):
         return
     # Opening a pipe would wait for ever, and epath takes one for a file.
     if target.is_file() if "://" in str(target) else os.path.isfile(target):

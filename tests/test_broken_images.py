@@ -153,3 +153,26 @@ def test_a_forked_worker_is_refused_and_its_parent_goes_on(model):
     worker.kill()
     assert worker.exitcode == 0
     assert np.array_equal(model.embed(pixels), features)
+
+
+def test_keypoints_and_translate_skip_and_name_broken_images(sets, command, tmp_path):
+    (broken, without, cut), model = sets, VERSION1 / "keypoints"
+    found, styled = [], []
+    for folder in (without, broken):
+        out = folder.with_suffix(".json")
+        said = command("keypoints", model, folder / "query", "--out", out).err
+        found.append(
+            {Path(each["file_name"]).name: each["keypoints"] for each in json.loads(out.read_text())}
+        )
+        more = command("translate", model, folder, "--out", folder.with_suffix(".styled")).err
+        styled.append(read_dataset(folder.with_suffix(".styled")).query)
+    assert all(path in said and path in more for path in cut["query"])
+    assert list(found[0]) == list(found[1]) and list(styled[0].people) == list(styled[1].people)
+    np.testing.assert_allclose(*(list(each.values()) for each in found), atol=0.01)
+    assert sorted(map(str, (tmp_path / "broken.styled" / "query").iterdir())) == styled[1].paths
+
+
+def test_a_folder_of_videos_is_named_so(command, tmp_path):
+    (tmp_path / "door.MP4").touch()
+    said = command("embed", VERSION1, tmp_path, "--out", tmp_path / "a.npz", status=2).err
+    assert "a video" in said and "reidjax track" in said

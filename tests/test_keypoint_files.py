@@ -196,11 +196,16 @@ def test_keypoints_replaces_only_its_own_results(poses, keypoint_run, tmp_path, 
     before = out.read_text()
     assert [each["file_name"] for each in json.loads(before)] == sorted(map(str, images.iterdir()))
     labels = shutil.copy(poses.target / "test.json", tmp_path)
-    assert "something other" in command("keypoints", keypoint_run, labels, "--out", labels, status=2).err
+    assert (
+        "not a file of keypoint results"
+        in command("keypoints", keypoint_run, labels, "--out", labels, status=2).err
+    )
     assert (
         "in use"
         in command("keypoints", keypoint_run, images, "--out", out, "--overlays", images, status=2).err
     )
+    for path in images.iterdir():
+        path.write_bytes(b"no")
     (images / "broken.jpg").write_bytes(b"no")
     assert (
         "broken.jpg"

@@ -279,7 +279,7 @@ def test_only_its_own_results_are_replaced(name, make):
     assert track("yard", video=True) == track("yard", video=True)
     Path("out", name).unlink()
     make(Path("out", name))
-    with pytest.raises(reidjax.UserError, match="did not write it"):
+    with pytest.raises(reidjax.UserError, match="not a tracking result"):
         track("yard", video=True)
 
 

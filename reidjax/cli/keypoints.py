@@ -23,17 +23,18 @@ def run(arguments: argparse.Namespace) -> None:
     from pathlib import Path
 
     from reidjax import files, progress
+    from reidjax.data.broken import skip_broken
     from reidjax.data.images import Crop
     from reidjax.data.records import ImageFile
     from reidjax.keypoints.coco import read_poses
     from reidjax.keypoints.coco_layout import coco_files
     from reidjax.keypoints.model import load
-    from reidjax.keypoints.results import check_replaceable, joint_order, write_overlays, write_results
+    from reidjax.keypoints.results import is_results, joint_order, write_overlays, write_results
 
     if not arguments.out.lower().endswith(".json"):
         raise UserError(f"--out must end in .json, unlike {arguments.out}.")
     out = Path(arguments.out).expanduser().resolve()
-    check_replaceable(out)
+    files.check_replaceable(arguments.out, "a file of keypoint results", is_results)
     if arguments.overlays and out.is_relative_to(Path(arguments.overlays).expanduser().resolve()):
         raise UserError("--out cannot lie within --overlays. Put it beside that folder.")
     joints: tuple[str, ...] = ()
@@ -59,8 +60,10 @@ def run(arguments: argparse.Namespace) -> None:
     with ExitStack() as outputs:
         file = outputs.enter_context(files.writing(arguments.out))
         folder = arguments.overlays and outputs.enter_context(files.new_folder(arguments.overlays))
-        found = model.locate(paths)
-        write_results(file, identifiers, found, order, len(joints))
+        found, broken = model.locate_readable(paths)
+        rows = skip_broken(broken, len(paths), "finding keypoints")
+        found, paths = found[rows], [paths[row] for row in rows]
+        write_results(file, [identifiers[row] for row in rows], found, order, len(joints))
         if folder:
             write_overlays(folder, model, paths, found)
     print(f"{arguments.out}: {len(paths):,} people, each with {', '.join(map(printable, joints))}")

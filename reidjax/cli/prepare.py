@@ -13,8 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from reidjax.data.prepared import write_prepared
 
-    dataset = data_argument(arguments).dataset()
-    write_prepared(dataset, arguments.out)
+    dataset = write_prepared(data_argument(arguments).dataset(), arguments.out)
     print(
         f"{arguments.out}: {len(dataset.train):,} training, {len(dataset.query):,} query "
         f"and {len(dataset.gallery):,} gallery images"

@@ -90,7 +90,7 @@ def write_prepared(dataset: Dataset, out: files.PathLike) -> Dataset:
     Returns `dataset` without the broken images.
     """
     target = epath.Path(out).expanduser()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if not files.is_unused(target):
         raise UserError(f"{out} exists already. Remove it, or choose another --out.")
     tfds = require("tensorflow_datasets")
     try:

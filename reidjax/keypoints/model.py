@@ -8,10 +8,10 @@ from typing import Any, Literal
 import jax
 import numpy as np
 from jaxtyping import Float, UInt8
-from PIL import Image
 
 from reidjax import parallel
-from reidjax.data.images import Crop, ImageLike, Pixels, Size, Stream, listed, upright
+from reidjax.data.broken import Broken, refuse_broken
+from reidjax.data.images import Crop, ImageLike, Pixels, Scan, Size, Stream, decode, listed
 from reidjax.errors import UserError
 from reidjax.files import PathLike
 from reidjax.keypoints import drawing
@@ -41,20 +41,19 @@ class KeypointCard(Card):
         return jax.eval_shape(init, jax.ShapeDtypeStruct((1, *size, 3), np.uint8))
 
 
-class _Measured(Sequence[Image.Image]):
-    """Opens images on demand, and notes the box of each in its own pixels."""
+class _Measured(Scan):
+    """Notes the box of each image too, in its own pixels."""
 
-    def __init__(self, images: Sequence[ImageLike]) -> None:
-        self._images, self.boxes = images, np.zeros((len(images), 4), np.float32)
+    def __init__(self, images: Sequence[ImageLike], size: Size) -> None:
+        super().__init__(images, size)
+        self.boxes = np.zeros((len(images), 4), np.float32)
 
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def __getitem__(self, row: Any) -> Any:
-        given = self._images[row]
-        image = upright(given)
+    def decoded(self, row: int) -> UInt8[np.ndarray, "height width 3"]:
+        given, image = self.images[row], self.opened(row)
+        if image is None:
+            return np.zeros((*self.size, 3), np.uint8)
         self.boxes[row] = given.box if isinstance(given, Crop) else (0, 0, *image.size)
-        return image
+        return decode(image, self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +76,16 @@ class KeypointModel:
 
     def locate(self, images: ImageLike | Iterable[ImageLike]) -> Float[np.ndarray, "n joints 3"]:
         """For each crop of a person, the x and y in its own pixels and the confidence of all `joints`."""
-        opened = _Measured(listed(images))
-        if not opened:
-            return np.empty((0, len(self.joints), 3), np.float32)
-        return self.in_boxes(self.peaks(Stream(opened, self.size)), opened.boxes)
+        found, broken = self.locate_readable(listed(images))
+        refuse_broken(broken)
+        return found
+
+    def locate_readable(self, images: Sequence[ImageLike]) -> tuple[Float[np.ndarray, "n joints 3"], Broken]:
+        """As `locate`, with the broken images, whose rows mean nothing."""
+        if not images:
+            return np.empty((0, len(self.joints), 3), np.float32), {}
+        scan = _Measured(images, self.size)
+        return self.in_boxes(self.peaks(scan), scan.boxes), scan.broken
 
     def translate(self, images: ImageLike | Iterable[ImageLike]) -> UInt8[np.ndarray, "n height width 3"]:
         """Crops in the style of the target that the model was adapted to, at the model's size."""

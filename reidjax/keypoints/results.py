@@ -12,7 +12,6 @@ from PIL import Image
 from reidjax import progress
 from reidjax.data.images import Crop, in_colour, upright
 from reidjax.data.records import ImageFile
-from reidjax.errors import UserError
 from reidjax.keypoints.model import KeypointModel
 from reidjax.keypoints.skeletons import rearranged, shared_joints
 from reidjax.threads import threaded
@@ -22,15 +21,9 @@ Found = Float[np.ndarray, "n joints 3"]
 _START = b'[\n{"image_id": '
 
 
-def check_replaceable(out: Path) -> None:
-    """Only earlier results are replaced, which keeps annotations and a model's own files safe."""
-    if out.exists() and not (out.is_file() and _starts_as_results(out)):
-        raise UserError(f"{out} holds something other than keypoint results. Choose another --out.")
-
-
-def _starts_as_results(path: Path) -> bool:
-    with open(path, "rb") as file:
-        return file.read(len(_START)) == _START
+def is_results(file: IO[bytes]) -> bool:
+    """Whether `write_results` wrote it, unlike annotations and a model's own files."""
+    return file.read(len(_START)) == _START
 
 
 def joint_order(own: Sequence[str], wanted: Sequence[str], file: str) -> dict[int, int]:

@@ -6,32 +6,35 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reidjax.data.images import Stream
+from reidjax.data.broken import skip_broken
+from reidjax.data.images import Scan
 from reidjax.data.readers.manifests import COLUMNS, write_manifest
-from reidjax.data.records import SPLITS, Dataset, ImageFile
+from reidjax.data.records import SPLITS, Dataset, Split
 from reidjax.keypoints.model import KeypointModel
 from reidjax.threads import threaded
 
 
 def write_translated(folder: Path, model: KeypointModel, dataset: Dataset) -> int:
-    """Images are numbered within their split, in the data set's order. Returns how many there are."""
-    paths: list[ImageFile] = []
-    rows: list[tuple[str, ...]] = []
-    for name in SPLITS:
-        split = getattr(dataset, name)
-        (folder / name).mkdir()
-        columns = [
-            itertools.repeat("") if labels is None else labels.astype(str).tolist()
-            for labels in (split.people, split.cameras, split.tracklets, split.times)
-        ]
-        names = [f"{name}/{row:07d}.jpg" for row in range(len(split))]
-        rows += zip(names, *columns, itertools.repeat(name), strict=False)
-        paths += split.paths
-
-    def save(item: tuple[tuple[str, ...], np.ndarray]) -> None:
-        Image.fromarray(item[1]).save(folder / item[0][0], quality=95, subsampling=0)
-
-    images = itertools.chain.from_iterable(model.translations(Stream(paths, model.size)))
-    list(threaded(save, zip(rows, images, strict=True)))
+    """Images are numbered within their split, in the data set's order. Returns how many could be read."""
+    rows = [row for name in SPLITS for row in _write_split(folder, name, model, getattr(dataset, name))]
     write_manifest(folder, COLUMNS, rows)
     return len(rows)
+
+
+def _write_split(folder: Path, name: str, model: KeypointModel, split: Split) -> list[tuple[str, ...]]:
+    """Returns the manifest's rows."""
+    (folder / name).mkdir()
+    scan = Scan(split.paths, model.size)
+    names = [f"{name}/{row:07d}.jpg" for row in range(len(split))]
+
+    def save(item: tuple[int, np.ndarray]) -> None:
+        row, pixels = item
+        if row not in scan.broken:
+            Image.fromarray(pixels).save(folder / names[row], quality=95, subsampling=0)
+
+    list(threaded(save, enumerate(itertools.chain.from_iterable(model.translations(scan)))))
+    columns = split.people, split.cameras, split.tracklets, split.times
+    return [
+        (names[row], *("" if labels is None else str(labels[row]) for labels in columns), name)
+        for row in skip_broken(scan.broken, len(split), f"translating {name}")
+    ]

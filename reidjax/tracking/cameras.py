@@ -124,8 +124,15 @@ def _detections(path: Path) -> MotRows:
         return rows._replace(scores=np.ones(len(rows.scores)))
     # In tracks, a box that scores 0 fills a gap. Without an identity it is a weak detection, as in MOT20.
     gaps = (rows.scores == 0) & (rows.identities > 0)
-    if gaps.any() and not (path.is_file() and is_result(path)):
+    if gaps.any() and not _is_own_result(path):
         progress.say(
             f"{path}: skipped {gaps.sum():,} boxes that have a track ID and score 0, as filled gaps do"
         )
     return rows._replace(scores=np.nan_to_num(rows.scores)).take(~gaps)
+
+
+def _is_own_result(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return is_result(file)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
+from reidjax import files
 from reidjax.errors import UserError
 from reidjax.extras import require
 from reidjax.tracking.cameras import Camera
@@ -31,7 +33,7 @@ class Outputs:
 
     def check(self, cameras: Sequence[Camera], video: bool, crops: bool) -> None:
         """Refuses to replace anything but an earlier result, which is known by its contents."""
-        written: dict[Path, Callable[[Path], bool]] = {}
+        written: dict[Path, Callable[[IO[bytes]], bool]] = {}
         for camera in cameras:
             written[self.rows(camera)] = is_result
             if self.rows(camera).exists():
@@ -43,9 +45,6 @@ class Outputs:
         for path, is_own in written.items():
             if os.path.realpath(path) in read:
                 raise UserError(f"The result {path} would overwrite an input. Choose another --out.")
-            if os.path.lexists(path) and not (path.is_file() and is_own(path)):
-                raise UserError(
-                    f"{path} exists, and reidjax track did not write it. Move it, or choose another --out."
-                )
+            files.check_replaceable(path, "a tracking result", is_own)
         if crops and os.path.lexists(self.crops):
             raise UserError(f"{self.crops} exists already. Remove it, or choose another --out.")

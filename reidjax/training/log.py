@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pydantic
 from etils import epath
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
@@ -15,6 +16,7 @@ from tensorboardX.summary import image, scalar
 from reidjax import files, parallel
 
 FLUSH_SECONDS = 30
+_RECORD = pydantic.TypeAdapter(dict[str, int | float])
 
 
 class Log:
@@ -41,6 +43,12 @@ class Log:
             )
         for name, value in values.items():
             self._write(step=step, summary=scalar(f"{group}/{name}", value))
+
+    def forget(self, group: str) -> None:
+        """Drops a group's scalars from the JSON Lines. TensorBoard's events cannot be taken back."""
+        self._lines = [
+            line for line in self._lines if not any(tag.startswith(f"{group}/") for tag in json.loads(line))
+        ]
 
     def picture(self, name: str, pixels: np.ndarray, step: int) -> None:
         self._write(step=step, summary=image(name, pixels, dataformats="HWC"))
@@ -78,4 +86,9 @@ def read_scalars(file: epath.Path) -> dict[str, dict[int, float]]:
 
 
 def _records(file: epath.Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, file.read_text().splitlines())) if file.exists() else []
+    """A damaged line costs a point of a curve, and so is no reason to stop a run."""
+    records = []
+    for line in file.read_bytes().splitlines() if file.exists() else []:
+        with suppress(ValueError):
+            records.append(_RECORD.validate_python(json.loads(line), strict=True))
+    return [record for record in records if "step" in record]

@@ -81,6 +81,7 @@ class Loop:
                 files.write_bytes(self._workdir.report, b"")
         at = self._at
         self._at = Position()
+        self._log.forget("test")
         if baseline:
             self._score(start, baseline)
         for index, checkpoint in self._checkpoints.stage_ends().items():

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from reidjax.data.images import VIDEO_SUFFIXES
 from reidjax.data.records import skipped_lines
 from reidjax.errors import UserError
 
@@ -122,6 +123,8 @@ def _why_no_image(entry: os.DirEntry[str]) -> str | None:
         return "hidden"
     if name.endswith((".csv", ".tsv")):
         return "a table, which is read only if you name it in place of the folder"
+    if name.endswith(VIDEO_SUFFIXES):
+        return "a video, whose people `reidjax track MODEL VIDEO --out DIR --crops` cuts out"
     if not name.endswith(IMAGE_SUFFIXES):
         return "not JPEG, PNG, BMP or WebP"
     # Opening a pipe would wait for ever.

@@ -4,7 +4,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -143,10 +143,9 @@ def _bad_line(path: Path, lines: list[str], index: int) -> UserError:
     )
 
 
-def is_result(path: Path) -> bool:
+def is_result(file: IO[bytes]) -> bool:
     """Whether every line of a file is, to the digit, as `write_rows` writes it."""
-    with open(path, "rb") as file:
-        return all(map(_AS_WRITTEN.fullmatch, file))
+    return all(map(_AS_WRITTEN.fullmatch, file))
 
 
 def write_rows(path: files.PathLike, rows: MotRows) -> None:

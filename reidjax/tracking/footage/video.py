@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -115,15 +115,11 @@ def _declared_seconds(stream: Any) -> float:
     return sum(float(part) * 60**place for place, part in enumerate(reversed(clock)))
 
 
-def is_recording(path: Path) -> bool:
+def is_recording(file: IO[bytes]) -> bool:
     """Whether a file has the one stream, the clock and the encoder's settings that `recording` gives it."""
-    av = require("av")
-    try:
-        with av.open(str(path.absolute()), format="mp4") as container:
-            clocks = [stream.time_base for stream in container.streams]
-            return clocks == [_TICK] and _VERYFAST in bytes(next(container.demux()))
-    except (av.FFmpegError, UnicodeError):
-        return False
+    with require("av").open(file, "r", format="mp4") as container:
+        clocks = [stream.time_base for stream in container.streams]
+        return clocks == [_TICK] and _VERYFAST in bytes(next(container.demux()))
 
 
 @contextmanager
