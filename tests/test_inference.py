@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,14 +40,16 @@ def test_embed_writes_paths_and_features(model, trained, data, tmp_path, command
     assert len(stored["paths"]) == 32
 
 
-def test_a_failed_embed_leaves_the_old_file(trained, tmp_path, command):
+def test_a_failed_embed_leaves_the_old_file(tmp_path, command):
+    version1 = Path(__file__).parent / "fixtures" / "version1"
+    old = (version1 / "embeddings.npz").read_bytes()
     (tmp_path / "broken.jpg").write_bytes(b"no")
-    (tmp_path / "out.npz").write_bytes(b"old")
-    assert "broken.jpg" in command("embed", trained, tmp_path, "--out", tmp_path / "out.npz", status=2).err
-    assert ".npz" in command("embed", trained, tmp_path, "--out", tmp_path / "broken.jpg", status=2).err
+    (tmp_path / "out.npz").write_bytes(old)
+    assert "broken.jpg" in command("embed", version1, tmp_path, "--out", tmp_path / "out.npz", status=2).err
+    assert ".npz" in command("embed", version1, tmp_path, "--out", tmp_path / "broken.jpg", status=2).err
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
         "broken.jpg": b"no",
-        "out.npz": b"old",
+        "out.npz": old,
     }
 
 

@@ -72,3 +72,17 @@ def test_the_pictures_of_a_prepared_set_are_found(shown, command, tmp_path):
         str(each): each for split in (dataset.train, dataset.query, dataset.gallery) for each in split.paths
     }
     assert len(pictures) == 10 and pictures == {name: thumbnail(packed[name]) for name in pictures}
+
+
+def test_stored_embeddings_name_no_folder_above_their_own(days, tmp_path):
+    assert np.load(tmp_path / "crops.npz")["root"] == "monday"
+
+
+def test_embed_replaces_only_what_it_wrote(days, command, tmp_path):
+    np.savez(tmp_path / "edited.npz", **np.load(tmp_path / "crops.npz"))
+    before = (tmp_path / "edited.npz").read_bytes()
+    assert "in use" in command("embed", VERSION1, "crops", "--out", tmp_path / "edited.npz", status=2).err
+    assert (tmp_path / "edited.npz").read_bytes() == before
+    for own in (tmp_path / "crops.npz", shutil.copy(VERSION1 / "embeddings.npz", tmp_path)):
+        command("embed", VERSION1, NAMES[0], "--out", own)
+        assert list(np.load(own)["paths"]) == NAMES[:1]

@@ -3,7 +3,7 @@
 import argparse
 
 from reidjax.cli.inputs import check_files, check_later, missing_argument
-from reidjax.cli.options import add_model, listed_images
+from reidjax.cli.options import add_cameras, add_model, listed_cameras, listed_images
 from reidjax.errors import UserError
 
 USAGE = "reidjax embed MODEL IMAGES --out FILE.npz"
@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "images", metavar="IMAGES", help="an image, a manifest, or a folder that is searched to any depth"
     )
     parser.add_argument("--out", metavar="FILE.npz", required=True, help="gets the arrays paths and features")
+    add_cameras(parser, "IMAGES")
     check_later(parser, "images")
 
 
@@ -22,16 +23,19 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax import files
     from reidjax.reid.gallery import embed_gallery
     from reidjax.reid.model import load
-    from reidjax.retrieval.embeddings import model_identity, write_embeddings
+    from reidjax.retrieval.embeddings import is_embeddings, model_identity, root_from, write_embeddings
 
     if arguments.images is None:
         raise missing_argument(arguments.model, "IMAGES", USAGE)
     if not arguments.out.lower().endswith(".npz"):
         raise UserError(f"--out must end in .npz, unlike {arguments.out}.")
+    files.check_replaceable(arguments.out, "a file of embeddings", is_embeddings)
     model = load(arguments.model, arguments.precision)
     check_files(arguments.images)
     paths = listed_images(arguments.images)
+    cameras = listed_cameras(arguments.images, paths, arguments)
     with files.writing(arguments.out) as file:
-        gallery = embed_gallery(model, paths)
+        gallery = embed_gallery(model, paths, cameras)
+        gallery = gallery._replace(root=root_from(arguments.out, gallery.root))
         write_embeddings(file, gallery, model_identity(arguments.model))
     print(f"{arguments.out}: {len(gallery.paths):,} images, {model.dimensions} dimensions")

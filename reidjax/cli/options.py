@@ -5,6 +5,8 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from reidjax.data.argument import DataArgument
     from reidjax.data.records import ImageFile
 
@@ -57,6 +59,24 @@ def add_pattern(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
         help=f"reads the named groups person, camera and tracklet from each image's path within {of}, "
         r"such as '(?P<person>\d+)_(?P<camera>[a-z]+)'",
     )
+
+
+def add_cameras(parser: argparse.ArgumentParser, of: str) -> None:
+    add_folders(parser, "--folders", of)
+    add_pattern(parser, "--pattern", of)
+
+
+def listed_cameras(name: str, paths: "list[ImageFile]", arguments: argparse.Namespace) -> "np.ndarray | None":
+    """The cameras of `listed_images`, as `add_cameras` says to read them. Says how many are unknown."""
+    from reidjax import progress
+    from reidjax.data.readers.layouts import image_cameras
+    from reidjax.data.records import UNKNOWN_CAMERA
+
+    cameras = image_cameras(name, paths, arguments.folders, arguments.pattern)
+    unknown = len(paths) if cameras is None else (cameras == UNKNOWN_CAMERA).sum()
+    if unknown and (cameras is not None or arguments.folders or arguments.pattern):
+        progress.say(f"the cameras of {unknown:,} of {len(paths):,} images are unknown")
+    return cameras
 
 
 def listed_images(name: str) -> "list[ImageFile]":

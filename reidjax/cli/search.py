@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from reidjax.cli.inputs import check_files, check_later, missing_argument
-from reidjax.cli.options import add_model, listed_images
+from reidjax.cli.options import add_cameras, add_model, listed_cameras, listed_images
 from reidjax.cli.tables import printable
 from reidjax.errors import UserError
 
@@ -34,6 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fuse", action="store_true", help="pool the images of each --query into one query")
     parser.add_argument("--top", metavar="K", type=int, default=10, help="matches per query (default: 10)")
     parser.add_argument("--rerank", action="store_true", help="apply k-reciprocal re-ranking")
+    parser.add_argument(
+        "--by-camera",
+        action="store_true",
+        help="take each camera's mean feature off the gallery, and the nearest such mean off each query",
+    )
+    add_cameras(parser, "the gallery")
     parser.add_argument("--json", action="store_true", help="print the matches as JSON")
     parser.add_argument("--report", metavar="FILE.html", help="also write a page that shows the matches")
     check_later(parser, "model", "gallery")
@@ -42,18 +48,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
+    from reidjax.data.records import UNKNOWN_CAMERA
     from reidjax.reid.gallery import embed_gallery, find_images
     from reidjax.reid.model import load
     from reidjax.reid.search_report import search_report
     from reidjax.report.page import check_name
     from reidjax.retrieval.embeddings import model_identity, read_embeddings
     from reidjax.retrieval.fusion import fuse_frames
-    from reidjax.retrieval.search import search
+    from reidjax.retrieval.search import search, search_by_camera
 
     if arguments.model is None or arguments.gallery is None:
         raise missing_argument(arguments.model, "--gallery", USAGE)
     if arguments.top < 1:
         raise UserError(f"--top must be at least 1, not {arguments.top}.")
+    stored = arguments.gallery.lower().endswith(".npz")
+    if (arguments.folders or arguments.pattern) and (stored or not arguments.by_camera):
+        remedy = "Give them to `reidjax embed` instead" if stored else "Add --by-camera to use those"
+        raise UserError(f"--folders and --pattern read the cameras of a folder's images. {remedy}.")
     check_name(arguments.report)
     model = load(arguments.model, arguments.precision)
     check_files(arguments.gallery, *(name for names in arguments.query for name in names))
@@ -63,15 +74,24 @@ def run(arguments: argparse.Namespace) -> None:
 
     # Before the gallery, which can take minutes.
     features = model.embed(images)
-    if arguments.gallery.lower().endswith(".npz"):
+    if stored:
         gallery = read_embeddings(arguments.gallery, model_identity(arguments.model), model.dimensions)
     else:
-        gallery = embed_gallery(model, listed_images(arguments.gallery))
+        paths = listed_images(arguments.gallery)
+        cameras = listed_cameras(arguments.gallery, paths, arguments) if arguments.by_camera else None
+        if arguments.by_camera and cameras is None:
+            raise _no_cameras(arguments.gallery, stored)
+        gallery = embed_gallery(model, paths, cameras)
     if arguments.fuse:
         frames = np.split(features, np.cumsum([len(group) for group in groups])[:-1])
         features = np.stack([fuse_frames(each) for each in frames])
 
-    found = search(features, gallery.features, arguments.top, arguments.rerank)
+    if not arguments.by_camera:
+        found = search(features, gallery.features, arguments.top, arguments.rerank)
+    elif gallery.cameras is None or np.all(gallery.cameras == UNKNOWN_CAMERA):
+        raise _no_cameras(arguments.gallery, stored)
+    else:
+        found = search_by_camera(features, gallery.features, gallery.cameras, arguments.top, arguments.rerank)
     results = [
         {
             "query": query,
@@ -92,6 +112,7 @@ def run(arguments: argparse.Namespace) -> None:
         "gallery": arguments.gallery,
         "gallery_images": len(gallery.paths),
         "reranked": arguments.rerank,
+        "by_camera": arguments.by_camera,
         "results": results,
     }
     print(json.dumps(answer, indent=2, default=str) if arguments.json else "\n\n".join(map(_text, results)))
@@ -99,6 +120,14 @@ def run(arguments: argparse.Namespace) -> None:
         near = os.path.dirname(os.path.expanduser(arguments.gallery))
         rows = [matches.rows for matches in found]
         search_report(arguments.report, answer, rows, lambda shown: find_images(model, gallery, shown, near))
+
+
+def _no_cameras(gallery: str, stored: bool) -> UserError:
+    remedy = "Run `reidjax embed` again with" if stored else "Give them by"
+    return UserError(
+        f"--by-camera needs the images' cameras, and {gallery} does not give them. "
+        f"{remedy} --folders cameras, --pattern, or a manifest with a camera column."
+    )
 
 
 def _text(result: dict[str, Any]) -> str:

@@ -11,6 +11,9 @@ from reidjax.data.packed import PackedImage
 ImageFile = str | PackedImage
 """A path, or an image of a prepared set. `str` gives the name of either."""
 
+UNKNOWN_CAMERA = ""
+"""In a gallery, whose other images may have one."""
+
 SPLITS = ("train", "query", "gallery")
 SPLIT_NAMES = {"train": "train", "query": "query", "gallery": "gallery", "test": "gallery"}
 """What users call the splits, in a manifest or as folders."""

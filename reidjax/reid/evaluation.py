@@ -13,6 +13,7 @@ from reidjax.errors import UserError
 from reidjax.reid import report
 from reidjax.reid.model import ReidModel
 from reidjax.report.blocks import Block, Section, Table, score_table
+from reidjax.retrieval.centring import CentredGallery
 from reidjax.retrieval.fusion import fuse_frames
 from reidjax.retrieval.inputs import checked_features
 from reidjax.retrieval.ranking import Ranking
@@ -92,7 +93,19 @@ class RetrievalEvaluation:
             self.dataset, self.protocol, self.cameras, self._pixels, ranking, scores, roc
         )
         summary = {name: value for name, value in asdict(scores).items() if name != "cmc"}
-        return summary | {"fused": self._fuse, "verification": verification, "skipped_images": self._skipped}
+        return summary | {
+            "fused": self._fuse,
+            "by_camera": self._by_camera(ranking) if len(self.cameras) else None,
+            "verification": verification,
+            "skipped_images": self._skipped,
+        }
+
+    def _by_camera(self, plain: Ranking) -> dict[str, float]:
+        """The same protocol, with each camera's gallery mean taken off the gallery and the queries."""
+        gallery = CentredGallery(plain.gallery, self.protocol.gallery_cameras)
+        queries = gallery.queries(plain.queries, self.protocol.query_cameras)
+        scores = score_ranking(Ranking(queries, gallery[:], self._rerank), self.protocol, self._ap_formula)
+        return {"map": scores.map, "rank1": scores.rank1}
 
     def summary(self, scores: Scores) -> tuple[str, dict[str, float]]:
         figures = {key: scores[key] for key in ("map", "rank1", "minp")}
@@ -107,12 +120,15 @@ class RetrievalEvaluation:
         return score_table(COLUMNS, scores, note + skipped_note(self._skipped))
 
     def details(self, scores: Scores) -> list[Table | str]:
-        text = (
-            "Verification on {pairs:,} pairs, half of them of one person: AUC {auc:.1f}. At a cosine of "
-            "{threshold:.3f}, chosen on other people: accuracy {accuracy:.1f}, recall {recall:.1f}, "
-            "precision {precision:.1f}, F1 {f1:.1f}."
-        )
-        return [text.format(**scores["verification"])] if scores["verification"] else []
+        lines = {
+            "by_camera": "With each camera's gallery mean taken off, which is not the standard protocol: "
+            "mAP {map:.1f}, rank-1 {rank1:.1f}.",
+            "verification": "Verification on {pairs:,} pairs, half of them of one person: AUC {auc:.1f}. "
+            "At a cosine of {threshold:.3f}, chosen on other people: accuracy {accuracy:.1f}, "
+            "recall {recall:.1f}, precision {precision:.1f}, F1 {f1:.1f}.",
+        }
+        # An older work folder's scores have no `by_camera`.
+        return [line.format(**scores[key]) for key, line in lines.items() if scores.get(key)]
 
     def sections(self, scores: Mapping[str, Scores], training: Sequence[Section]) -> list[Section]:
         *earlier, last = scores.values()

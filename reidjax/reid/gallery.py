@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+import numpy as np
 from etils import epath
 
 from reidjax.data.broken import skip_broken
@@ -19,7 +20,9 @@ from reidjax.retrieval.embeddings import Embeddings
 SAME_IMAGE = 0.995
 
 
-def embed_gallery(model: ReidModel, paths: Sequence[ImageFile]) -> Embeddings:
+def embed_gallery(
+    model: ReidModel, paths: Sequence[ImageFile], cameras: np.ndarray | None = None
+) -> Embeddings:
     """Embeds the images that can be read, and names the others."""
     scan = Scan(paths, model.size)
     features = model.embed_pixels(scan)
@@ -30,6 +33,7 @@ def embed_gallery(model: ReidModel, paths: Sequence[ImageFile]) -> Embeddings:
         features[rows] if scan.broken else features,
         scan.digests[rows],
         str(root) if "://" in str(root) else os.path.abspath(root),
+        None if cameras is None else cameras[rows],
     )
 
 

@@ -36,6 +36,8 @@ def search_report(
         "Gallery": "{gallery}, {gallery_images:,} images".format(**answer),
         "Score": "1 − the re-ranked distance" if answer["reranked"] else "cosine similarity",
     }
+    if answer["by_camera"]:
+        facts["Score"] += ", with each camera's mean taken off"
     if len(strips) < len(results) or len(results[0]["matches"]) > SHOWN_MATCHES:
         facts["Shown"] = (
             f"the first {len(strips)} of {len(results):,} queries, "

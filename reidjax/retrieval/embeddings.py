@@ -1,7 +1,8 @@
-"""Stored embeddings: an .npz file with the arrays `paths`, `features`, `model`, `digests` and `root`."""
+"""Stored embeddings: an .npz file with `paths`, `features`, `model`, `digests`, `root` and `cameras`."""
 
 import json
 import math
+import os
 import struct
 import tokenize
 import zipfile
@@ -38,6 +39,8 @@ class Embeddings(NamedTuple):
     """Of each image file, as it was when it was embedded."""
     root: str | None = None
     """The folder that relative paths start from, or the prepared set that they are names in."""
+    cameras: np.ndarray | None = None
+    """The name of each image's camera, which is empty where it is unknown."""
 
 
 def model_identity(model: files.PathLike) -> dict[str, Any]:
@@ -46,6 +49,22 @@ def model_identity(model: files.PathLike) -> dict[str, Any]:
     assert folder is not None
     card = files.read_json(folder / CARD)
     return {key: card[key] for key in ("weights_sha256", "architecture", "preprocessing")}
+
+
+def root_from(path: files.PathLike, root: str | None) -> str | None:
+    """`root` as the file at `path` stores it: from its own folder, so that it names no folders above both."""
+    if root is None or "://" in root:
+        return root
+    if "://" in str(path):
+        return None
+    return os.path.relpath(os.path.realpath(root), Path(path).expanduser().parent.resolve())
+
+
+def is_embeddings(file: IO[bytes]) -> bool:
+    """Whether `write_embeddings` wrote it. A file that NumPy saved again is its user's work."""
+    with zipfile.ZipFile(file) as archive:
+        padded = all(struct.pack("<H", PADDING_FIELD) in member.extra for member in archive.infolist())
+        return padded and {"paths.npy", "features.npy", "model.npy"} <= set(archive.namelist())
 
 
 def write_embeddings(file: IO[bytes], embeddings: Embeddings, identity: dict[str, Any]) -> None:
@@ -69,9 +88,9 @@ def read_embeddings(path: files.PathLike, identity: dict[str, Any], dimensions: 
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
             paths, features = _mapped(archive, "paths.npy"), _mapped(archive, "features.npy")
-            model, digests, root = (
+            model, digests, root, cameras = (
                 _mapped(archive, name) if name in archive.namelist() else None
-                for name in ("model.npy", "digests.npy", "root.npy")
+                for name in ("model.npy", "digests.npy", "root.npy", "cameras.npy")
             )
             recorded = model is not None
             maker = json.loads(str(model)) if recorded else None
@@ -93,10 +112,15 @@ def read_embeddings(path: files.PathLike, identity: dict[str, Any], dimensions: 
         raise UserError(f"The features in {path} are not of unit length. {again}")
     if not recorded:
         progress.say(f"{path} does not say which model made it. The matches mean nothing if another did.")
+    # A program that filters or joins files need not know of these arrays.
     if digests is not None and (digests.shape, digests.dtype) != (paths.shape, np.uint64):
-        # A program that filters or joins files need not know of this array.
         digests = None
-    return Embeddings(paths, features, digests, None if root is None else str(root))
+    if cameras is not None and (cameras.shape != paths.shape or cameras.dtype.kind not in "Uiu"):
+        cameras = None
+    start = None if root is None else str(root)
+    if start is not None and "://" not in start:
+        start = os.path.normpath(Path(path).expanduser().resolve().parent / start)
+    return Embeddings(paths, features, digests, start, cameras)
 
 
 def _mapped(archive: zipfile.ZipFile, name: str) -> np.ndarray:

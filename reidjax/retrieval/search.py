@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from reidjax import progress
 from reidjax.errors import UserError
+from reidjax.retrieval.centring import CentredGallery
 from reidjax.retrieval.neighbours import top_k
 from reidjax.retrieval.ranking import Ranking
 from reidjax.threads import slices, threaded
@@ -17,9 +18,11 @@ from reidjax.threads import slices, threaded
 SHORTLIST = 1000
 GROUP, GALLERY_BLOCK, QUERY_BLOCK, FEW_QUERIES = 32, 4096, 1024, 16
 
+Gallery = Float[np.ndarray, "g d"] | CentredGallery
+
 
 class Matches(NamedTuple):
-    """One query's gallery rows, best first. The scores are the cosines, unless they were re-ranked."""
+    """One query's gallery rows, best first. The scores are the cosines, unless centred or re-ranked."""
 
     rows: Int[np.ndarray, " k"]
     scores: Float[np.ndarray, " k"]
@@ -27,7 +30,7 @@ class Matches(NamedTuple):
 
 
 def search(
-    queries: Float[np.ndarray, "q d"], gallery: Float[np.ndarray, "g d"], top: int, rerank: bool = False
+    queries: Float[np.ndarray, "q d"], gallery: Gallery, top: int, rerank: bool = False
 ) -> list[Matches]:
     """The `top` matches of each query, which do not depend on the other queries. Rows have unit length."""
     found = _exact(queries, gallery, max(top, SHORTLIST) if rerank else top)
@@ -43,7 +46,23 @@ def search(
     return found
 
 
-def _exact(queries: np.ndarray, gallery: np.ndarray, top: int) -> list[Matches]:
+def search_by_camera(
+    queries: Float[np.ndarray, "q d"],
+    gallery: Float[np.ndarray, "g d"],
+    cameras: np.ndarray,
+    top: int,
+    rerank: bool = False,
+) -> list[Matches]:
+    """As `search`, with each camera's mean taken off. The cosines stay those of the features as given."""
+    centred = CentredGallery(gallery, cameras)
+    found = search(centred.queries(queries), centred, top, rerank)
+    return [
+        matches._replace(cosines=np.einsum("nd,d->n", gallery[matches.rows], query))
+        for query, matches in zip(queries, found, strict=True)
+    ]
+
+
+def _exact(queries: np.ndarray, gallery: Gallery, top: int) -> list[Matches]:
     """The devices find each group's maximum, and only the best groups are looked at twice, on the host."""
 
     def best(query: np.ndarray, maxima: np.ndarray) -> Matches:
@@ -91,7 +110,7 @@ def _block_maxima(queries: Float[Array, "q d"], rows: Float[Array, "n d"]) -> Fl
     return maxima(jnp.inner(queries, rows, precision=exact).reshape(len(queries), -1, GROUP), 2)
 
 
-def _group_maxima(queries: np.ndarray, gallery: np.ndarray) -> Float[np.ndarray, "q groups"]:
+def _group_maxima(queries: np.ndarray, gallery: Gallery) -> Float[np.ndarray, "q groups"]:
     groups, on_device = len(gallery) // GROUP, jnp.asarray(queries)
     maxima = np.empty((len(queries), groups), np.float32)
 

@@ -3,12 +3,15 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from etils import epath
 
+from reidjax import progress
 from reidjax.data.prepared import is_prepared, read_prepared
 from reidjax.data.readers.folders import (
     distinct_folders,
@@ -17,13 +20,19 @@ from reidjax.data.readers.folders import (
     holds_loose_images,
     subfolders,
 )
-from reidjax.data.readers.manifests import MANIFEST_NAMES, MANIFEST_SUFFIXES, manifest_paths, read_manifest
-from reidjax.data.readers.names import compiled
+from reidjax.data.readers.manifests import (
+    MANIFEST_NAMES,
+    MANIFEST_SUFFIXES,
+    manifest_cameras,
+    manifest_paths,
+    read_manifest,
+)
+from reidjax.data.readers.names import compiled, person_and_camera
 from reidjax.data.readers.own_folders import read_folder
 from reidjax.data.readers.public_sets import MARKET_FOLDERS as MARKET_FOLDERS
 from reidjax.data.readers.public_sets import cuhk03, market, msmt17, personx, unread_folders
 from reidjax.data.readers.splitting import all_scored, with_drawn_queries, with_drawn_split
-from reidjax.data.records import Dataset, ImageFile, Unsplit
+from reidjax.data.records import UNKNOWN_CAMERA, Dataset, ImageFile, Unsplit
 from reidjax.errors import UserError
 
 
@@ -107,6 +116,51 @@ def image_files(images: str | os.PathLike[str], skipped: Counter[str]) -> Sequen
     if path.is_dir():
         return distinct_images(path, skipped)
     return manifest_paths(path) if path.suffix.lower() in MANIFEST_SUFFIXES else [str(path)]
+
+
+def image_cameras(
+    images: str | os.PathLike[str], paths: Sequence[ImageFile], folders: str | None, pattern: str | None
+) -> np.ndarray | None:
+    """The camera of each of `paths`, which `image_files` listed, or None if none has one."""
+    expression = None if pattern is None else compiled(pattern)
+    prepared = _prepared(images)
+    if not prepared and (root := _existing(images)).is_dir():
+        cameras = _folder_cameras(root, list(map(str, paths)), folders, expression)
+    elif folders or pattern:
+        raise UserError(
+            f"--folders and --pattern are for a folder of images, unlike {images}. Leave them out."
+        )
+    elif prepared:
+        cameras = [camera for _, camera in _with_cameras(prepared)]
+    else:
+        return manifest_cameras(root) if root.suffix.lower() in MANIFEST_SUFFIXES else None
+    return np.array(cameras) if set(cameras) != {UNKNOWN_CAMERA} else None
+
+
+def _folder_cameras(
+    root: Path, paths: list[str], folders: str | None, pattern: re.Pattern[str] | None
+) -> list[str]:
+    known: dict[str, str] = {}
+    told = bool(folders or pattern)
+    # Any tree of images is a gallery, even one that is no data set.
+    with nullcontext() if told else suppress(UserError, OSError):
+        dataset = _as_given(root, folders, pattern)
+        known = {os.path.abspath(str(path)): camera for path, camera in _with_cameras(dataset)}
+        for note in dataset.notes if told else ():
+            progress.say(note)
+
+    def named(path: str) -> str:
+        """A data set leaves out its junk, and a gallery does not."""
+        labels = None if told else person_and_camera(path)
+        return str(labels[1]) if labels else UNKNOWN_CAMERA
+
+    return [known.get(os.path.abspath(path)) or named(path) for path in paths]
+
+
+def _with_cameras(dataset: Dataset) -> Iterator[tuple[ImageFile, str]]:
+    for split in (dataset.train, dataset.query, dataset.gallery):
+        cameras = [UNKNOWN_CAMERA] * len(split) if split.cameras is None else split.cameras
+        yield from zip(split.paths, map(str, cameras), strict=True)
 
 
 def _prepared(name: str | os.PathLike[str]) -> Dataset | None:

@@ -53,6 +53,12 @@ def manifest_paths(file: Path) -> list[str]:
     return _Table(file).paths
 
 
+def manifest_cameras(file: Path) -> np.ndarray | None:
+    """The camera of each of `manifest_paths`, where any has one."""
+    table = _Table(file)
+    return table.names("camera", range(len(table.paths)), gaps=True)
+
+
 def write_manifest(folder: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Writes `manifest.csv`, whose first column is `path`, with no cell that a spreadsheet would run."""
     with open(
@@ -101,15 +107,15 @@ class _Table:
     def mistake(self, row: int, what: str) -> UserError:
         return UserError(f"Line {self.lines[row]} of {self.file} {what}")
 
-    def names(self, column: str, rows: range | list[int]) -> np.ndarray | None:
-        """The column's cells in these rows, or None if all are empty."""
+    def names(self, column: str, rows: range | list[int], gaps: bool = False) -> np.ndarray | None:
+        """The column's cells in these rows, or None if all are empty. With `gaps`, some may be."""
         cells = [self.columns[column][row] for row in rows] if column in self.columns else []
         if not any(cells):
             return None
         for row, cell in zip(rows, cells, strict=True):
             if len(cell) > LONGEST_NAME:
                 raise self.mistake(row, f"has a {column} of over {LONGEST_NAME} characters. Shorten it.")
-            if not cell and column != "tracklet":
+            if not cell and column != "tracklet" and not gaps:
                 raise self.mistake(row, f"has no {column}, though others have. {_FILL_IN[column]}")
         return np.array(
             [canonical(cell.removeprefix("'") if _FORMULA.match(cell) else cell) for cell in cells]
