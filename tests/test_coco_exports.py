@@ -75,7 +75,7 @@ def test_joints_without_names_leave_the_boxes(tmp_path, command):
 def test_results_follow_the_files_order_of_joints(tmp_path, command, monkeypatch):
     own = load(MODEL).joints
     found = np.arange(1.0, 3 * len(own) + 1).reshape(1, -1, 3)
-    monkeypatch.setattr(KeypointModel, "locate", lambda *_: found)
+    monkeypatch.setattr(KeypointModel, "locate_readable", lambda *_: (found, {}))
     file = export(tmp_path, "a.json", ["a.png"], ["a.png"], [own[3].upper(), "tail", own[0]], points=3)
     command("keypoints", MODEL, file, "--out", tmp_path / "found.json")
     [result] = json.loads((tmp_path / "found.json").read_text())

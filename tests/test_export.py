@@ -77,8 +77,8 @@ def test_exports_agree_with_the_model_at_any_batch_size(size, layer_scale, archi
 def test_the_manuals_examples_run_on_a_checkpoints_exports(trained, data, tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     checkpoint, paths = min((trained / "checkpoints").iterdir()), sorted((data.target / "query").iterdir())
-    Path("mall.onnx").write_bytes(b"an earlier export")
-    for kind in ("onnx", "stablehlo"):
+    # The second ONNX file replaces the first.
+    for kind in ("onnx", "onnx", "stablehlo"):
         command("export", checkpoint, "--format", kind, "--out", f"mall.{kind}")
     expected = reidjax.load(checkpoint, "float32").embed(paths)
     np.testing.assert_allclose(example("InferenceSession", paths=paths), expected, atol=2e-5)

@@ -50,10 +50,18 @@ def test_what_is_no_model_is_named(name, cause):
     assert cause in str(refusal.value)
 
 
-def test_a_forgotten_model_is_named_where_an_argument_is_missing(capsys):
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("embed crops --out out.npz", "only one of MODEL and IMAGES"),
+        ("evaluate crops", "only one of MODEL and DATA"),
+        ("search --gallery crops --query a.jpg", "required: MODEL"),
+    ],
+)
+def test_a_forgotten_model_is_named_where_an_argument_is_missing(words, message, capsys):
     with pytest.raises(SystemExit):
-        main(["embed", "crops", "--out", "out.npz"])
-    assert "only one of MODEL and IMAGES" in capsys.readouterr().err
+        main(words.split())
+    assert message in capsys.readouterr().err
 
 
 def test_a_folder_with_two_models_answers_with_neither(tmp_path):

@@ -219,13 +219,8 @@ def test_mistakes_are_named_and_write_nothing(trained, queries, arrays, command,
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("embed crops --out a.npz", "MODEL is missing: crops is no model"),
-        ("embed model --out a.npz", "IMAGES is missing"),
         ("embed crops --out a.npz model", "crops.*model|model.*crops"),
         ("embed model door.MP4 --out a.npz", "it is a video.*reidjax track"),
-        ("search --gallery crops --query crops", "MODEL is missing"),
-        ("search crops --query crops", "MODEL is missing: crops is no model"),
-        ("search model --query crops", "--gallery is missing"),
         ("search model --gallery door.MP4 --query crops", "it is a video.*reidjax track"),
     ],
 )

@@ -2,11 +2,9 @@
 
 import argparse
 
-from reidjax.cli.inputs import check_files, check_later, missing_argument
+from reidjax.cli.inputs import check_files
 from reidjax.cli.options import add_cameras, add_model, listed_cameras, listed_images
 from reidjax.errors import UserError
-
-USAGE = "reidjax embed MODEL IMAGES --out FILE.npz"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="FILE.npz", required=True, help="gets the arrays paths and features")
     add_cameras(parser, "IMAGES")
-    check_later(parser, "images")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -25,8 +22,6 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.reid.model import load
     from reidjax.retrieval.embeddings import is_embeddings, model_identity, root_from, write_embeddings
 
-    if arguments.images is None:
-        raise missing_argument(arguments.model, "IMAGES", USAGE)
     if not arguments.out.lower().endswith(".npz"):
         raise UserError(f"--out must end in .npz, unlike {arguments.out}.")
     files.check_replaceable(arguments.out, "a file of embeddings", is_embeddings)

@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any
 
-from reidjax.cli.inputs import check_files, check_later, missing_argument
+from reidjax.cli.inputs import check_files
 from reidjax.cli.options import add_cameras, add_model, listed_cameras, listed_images
 from reidjax.cli.tables import printable
 from reidjax.errors import UserError
@@ -42,7 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cameras(parser, "the gallery")
     parser.add_argument("--json", action="store_true", help="print the matches as JSON")
     parser.add_argument("--report", metavar="FILE.html", help="also write a page that shows the matches")
-    check_later(parser, "model", "gallery")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -57,8 +56,6 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.search import search, search_by_camera
 
-    if arguments.model is None or arguments.gallery is None:
-        raise missing_argument(arguments.model, "--gallery", USAGE)
     if arguments.top < 1:
         raise UserError(f"--top must be at least 1, not {arguments.top}.")
     stored = arguments.gallery.lower().endswith(".npz")
