@@ -31,6 +31,7 @@ LIBRARY = {
                 x.astype(dtype), kernel.astype(dtype), preferred_element_type=jnp.float32
             ),
         ),
+        "batched_matmul": ("reidjax.nn.cpu_kernels.batched_matmul", jnp.matmul),
         "LayerNorm": ("reidjax.backbones.vit.LayerNorm", FLAX_NORM),
         "gelu": ("reidjax.backbones.vit.gelu", functools.partial(nn.gelu, approximate=False)),
     },

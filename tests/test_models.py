@@ -67,6 +67,10 @@ def test_bfloat16_weights_load(tmp_path):
 @pytest.mark.parametrize(
     ("ours", "plain"),
     [
+        (
+            lambda x: cpu_kernels.batched_matmul(x[None], x.T[None] ** 2)[0] @ x / 99,
+            lambda x: x @ x.T**2 @ x / 99,
+        ),
         (cpu_kernels.gelu, lambda x: jax.nn.gelu(x, approximate=False)),
         (lambda x: cpu_kernels.standardise(x, 1e-3), lambda x: jax.nn.standardize(x, epsilon=1e-3)),
     ],

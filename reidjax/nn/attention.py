@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from reidjax.nn import cpu_kernels
 from reidjax.nn.precision import Policy
 
 
@@ -29,9 +30,14 @@ def attend(
             query, key, value, key_value_seq_lengths=lengths, implementation="cudnn"
         )
     query, key, value = (part[0] for part in jnp.split(qkv.transpose(2, 0, 3, 1, 4), 3))
-    logits = jnp.matmul(query, key.mT, precision=policy.precision, preferred_element_type=jnp.float32)
+    if policy.platform == "cpu":
+        logits = cpu_kernels.batched_matmul(query, key.mT)
+    else:
+        logits = jnp.matmul(query, key.mT, precision=policy.precision, preferred_element_type=jnp.float32)
     if length < qkv.shape[1]:
         logits = jnp.where(jnp.arange(qkv.shape[1]) < length, logits, -jnp.inf)
     # The jit keeps the name in the jaxpr, where the ONNX export looks for it.
     weights = jax.jit(jax.nn.softmax)(logits / math.sqrt(qkv.shape[-1])).astype(value.dtype)
+    if policy.platform == "cpu":
+        return cpu_kernels.batched_matmul(weights, value).transpose(0, 2, 1, 3)
     return jnp.matmul(weights, value, precision=policy.precision).transpose(0, 2, 1, 3)

@@ -18,7 +18,7 @@ def matmul(x: Float[Array, "n i"], kernel: Float[Array, "i o"], dtype: str) -> F
 
 
 def _dot(left: Array, right: Array) -> Array:
-    return jnp.dot(left, right, preferred_element_type=jnp.float32)
+    return jnp.matmul(left, right, preferred_element_type=jnp.float32)
 
 
 def _matmul_forward(x: Array, kernel: Array, dtype: str) -> tuple[Array, tuple[Array, Array]]:
@@ -36,16 +36,30 @@ def _matmul_backward(dtype: str, kept: tuple[Array, Array], gradient: Array) -> 
     )
 
 
-def _transposed_matmul(left: Float[Array, "n i"], right: Float[Array, "n o"]) -> Float[Array, "i o"]:
-    """`left.T @ right`, arranged for a CPU."""
-    if left.shape[1] > right.shape[1]:
-        return _transposed_matmul(right, left).T
+def _transposed_matmul(
+    left: Float[Array, "... n i"], right: Float[Array, "... n o"]
+) -> Float[Array, "... i o"]:
+    """`left.mT @ right`, arranged for a CPU."""
+    if left.shape[-1] > right.shape[-1]:
+        return _transposed_matmul(right, left).mT
     # The fast kernel takes no transposed left operand. The extra row stops XLA from folding the
     # transposition into the matmul.
-    return _dot(jnp.pad(left.T, ((0, 1), (0, 0))), right)[:-1]
+    return _dot(jnp.pad(left.mT, [(0, 0)] * (left.ndim - 2) + [(0, 1), (0, 0)]), right)[..., :-1, :]
 
 
 matmul.defvjp(_matmul_forward, _matmul_backward)
+
+
+@jax.custom_vjp
+def batched_matmul(left: Float[Array, "... n i"], right: Float[Array, "... i o"]) -> Float[Array, "... n o"]:
+    """For attention, whose gradients XLA would give to a slow kernel."""
+    return _dot(left, right)
+
+
+batched_matmul.defvjp(
+    lambda left, right: (_dot(left, right), (left, right)),
+    lambda kept, gradient: (_dot(gradient, kept[1].mT), _transposed_matmul(kept[0], gradient)),
+)
 
 
 def _shifted(x: Array, axis: int, side: int) -> list[Array]:
