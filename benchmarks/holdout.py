@@ -12,6 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from reidjax.data.readers.layouts import MARKET_FOLDERS, read_dataset
+from reidjax.data.records import Split
+
+
+def held_out(train: Split, share: float = 0.25) -> dict[str, Split]:
+    people = np.random.default_rng(0).permutation(np.unique(train.people))
+    scored = np.isin(train.people, people[: round(share * len(people))])
+    first = np.isin(np.arange(len(train)), [rows[0] for rows in train.groups(train.people)])
+    kept = {"train": ~scored, "query": scored & first, "gallery": scored & ~first}
+    return {name: train.take(np.flatnonzero(rows)) for name, rows in kept.items()}
 
 
 def main() -> None:
@@ -20,18 +29,13 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--share", type=float, default=0.25)
     arguments = parser.parse_args()
-    train = read_dataset(arguments.data).train
-    people = np.random.default_rng(0).permutation(np.unique(train.people))
-    held_out, queried = set(people[: round(arguments.share * len(people))]), set()
-    for folder in MARKET_FOLDERS.values():
-        (arguments.out / folder).mkdir(parents=True)
-    for index, (path, person, camera) in enumerate(
-        zip(train.paths, train.people, train.cameras, strict=True)
-    ):
-        split = "train" if person not in held_out else "gallery" if (person, camera) in queried else "query"
-        queried.add((person, camera))
-        name = f"{person:04d}_c{camera}_{index:06d}{Path(path).suffix}"
-        (arguments.out / MARKET_FOLDERS[split] / name).symlink_to(Path(path).resolve())
+    for name, split in held_out(read_dataset(arguments.data).train, arguments.share).items():
+        folder = arguments.out / MARKET_FOLDERS[name]
+        folder.mkdir(parents=True)
+        for row, (path, person, camera) in enumerate(
+            zip(split.paths, split.people, split.cameras, strict=True)
+        ):
+            (folder / f"{person:04d}_c{camera}_{row:06d}{Path(path).suffix}").symlink_to(Path(path).resolve())
 
 
 if __name__ == "__main__":

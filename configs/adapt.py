@@ -15,5 +15,5 @@ def get_config(size: str) -> ConfigDict:
         "small": {"rounds": 30, "steps": 100, "layer_decay": 0.85, "people": 32},
         "base": {"rounds": 24, "steps": 100, "layer_decay": 0.85, "people": 32},
     }
-    config.target = {"passes": 4, "full_rate_images": 4000, "rate": 1.5 * RATES[size], **length[size]}
+    config.target = {"passes": 4, "full_rate_images": None, "rate": 1.5 * RATES[size], **length[size]}
     return config

@@ -14,6 +14,7 @@ MODELS = {
     "base": {"weights": "google/vit-base-patch16-384", "height": 256, "width": 128},
 }
 RATES = {"tiny": 4e-4, "small": 2e-4, "base": 1e-4}
+WIDTHS = {"tiny": 192, "small": 384, "base": 768}
 
 
 def starting_point(method: str, size: str) -> ConfigDict:

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from etils import epath
@@ -52,13 +52,17 @@ def find_method(name: Any) -> tuple[Task, Method]:
 
 
 def train(
-    values: Mapping[str, Any], source: DataArgument, target: DataArgument, workdir: PathLike
+    values: Mapping[str, Any],
+    source: DataArgument,
+    target: DataArgument,
+    workdir: PathLike,
+    chosen: Collection[str] = (),
 ) -> "Result":
     """Trains or resumes. Scores are on the target's test images, or on the source's if there is no target."""
     from reidjax.training.run import run  # Orbax and Grain are slow to import, and `load` needs neither.
 
     task, method = find_method(values.get("method"))
-    return run(task, method, build(method.Config, values), source, target, workdir)
+    return run(task, method, build(method.Config, values), source, target, workdir, chosen)
 
 
 def export(model: PathLike, kind: str, out: epath.Path) -> str:

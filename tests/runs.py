@@ -43,7 +43,7 @@ BY_METHOD = {
     "supervised": {},
     "adversarial": TARGET,
     "adapt": TARGET | CLUSTERING,
-    "vitreid": TARGET | CLUSTERING,
+    "vitreid": TARGET | CLUSTERING | {"model.branches": "body,head", "model.pooling": "mean"},
 }
 
 

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from runs import typed_config
 
@@ -10,7 +11,7 @@ from reidjax.reid.start import starting_model
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "base"])
-@pytest.mark.parametrize("name", ["adapt", "vitreid", "adversarial", "supervised"])
+@pytest.mark.parametrize("name", ["adapt", "calibrate", "vitreid", "adversarial", "supervised"])
 def test_every_named_config_is_valid(name, size):
     config = typed_config(read_config(f"{name}:{size}", {"seed": "3"})[1])
     assert (config.method, config.seed) == (name, 3)
@@ -48,3 +49,29 @@ def test_a_mistake_in_a_config_file_is_named(tmp_path, command):
     (tmp_path / "mine.py").write_text("def get_config():\n    return confg\n")
     error = command("train", "--config", tmp_path / "mine.py", "--workdir", tmp_path / "run", status=2).err
     assert "mine.py failed with NameError" in error
+
+
+def test_continuing_keeps_the_model_whole_unless_the_user_says_otherwise(tmp_path):
+    stored = Path(__file__).parent / "fixtures" / "version1"
+    (tmp_path / "mine.py").write_text(
+        "from reidjax.configs import adapt\n"
+        "def get_config(size):\n"
+        "    config = adapt.get_config(size)\n"
+        "    config.model.height, config.target.rate = 64, 0.5\n"
+        "    return config\n"
+    )
+
+    def config(name, **overrides):
+        return typed_config(
+            read_config(name, {"model.weights": str(stored), "precision": "float32"} | overrides)[1]
+        )
+
+    expected = np.load(stored / "expected.npz")
+    features = starting_model(config("adapt:base")).embed(expected["images"])
+    np.testing.assert_allclose(features, expected["features"], atol=1e-5)
+    assert config("adapt:base").target.rate == config("adapt:tiny").target.rate
+    for own in (
+        config(f"{tmp_path / 'mine.py'}"),
+        config("adapt", **{"model.height": "64", "target.rate": "0.5"}),
+    ):
+        assert (own.model.height, own.model.width, own.target.rate) == (64, 24, 0.5)

@@ -62,9 +62,28 @@ def test_proxy_losses_by_hand():
         jnp.array([5, 5, 2, -1]),
         jnp.array([0, 1, 0, -1]),
     )
-    across, within = contrast.proxy_losses(jnp.ones((1, 1)), jnp.array([0]), proxies, clusters, cameras, 0.1)
+    across, within = contrast.proxy_losses(
+        jnp.ones((1, 1)), jnp.array([0]), proxies, clusters, cameras, np.ones(4, bool), 0.1
+    )
     assert across == pytest.approx(logsumexp([1, 3, 2]) - (1 + 3) / 2)
     assert within == pytest.approx(logsumexp([1, 2]) - 1)
+
+
+def test_a_cluster_in_one_camera_meets_no_other_cameras_proxies():
+    proxies, clusters, cameras = (
+        jnp.array([[0.1], [0.3], [0.2], [0.4]]),
+        jnp.array([5, 5, 2, 7]),
+        jnp.array([0, 1, 0, 1]),
+    )
+
+    def across(own):
+        crossing = clusters == 5
+        return contrast.proxy_losses(
+            jnp.ones((1, 1)), jnp.array([own]), proxies, clusters, cameras, crossing, 0.1
+        )[0]
+
+    assert across(0) == pytest.approx(logsumexp([1, 3, 2]) - (1 + 3) / 2)
+    assert across(2) == pytest.approx(logsumexp([1, 2]) - 2)
 
 
 def test_memory_moves_towards_the_batch_and_only_there():

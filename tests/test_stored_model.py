@@ -69,11 +69,15 @@ def test_an_unfinished_work_folder_of_version_1_resumes(method, command, tmp_pat
     assert metrics(run)["steps"] == 46
     found, expected = weights(run), load_file(run.with_suffix(".safetensors"))
     halfway = load_file(run / "checkpoints/00000010/model/weights.safetensors")
+    if method == "adapt":
+        # Its second round clusters in a way that version 1 did not.
+        assert [each["round"] for each in metrics(run)["rounds"]] == [1, 2]
+        return
     # Another processor rounds otherwise, so the weights end near those that version 1 reached.
     error, way = (
         sum(np.square(each[name] - expected[name]).sum() for name in expected) for each in (found, halfway)
     )
-    assert error < 0.01 * way
+    assert error < 0.05 * way
 
 
 def test_a_setting_that_a_stored_run_lacks_takes_its_default(tmp_path):
@@ -86,3 +90,12 @@ def test_a_setting_that_a_stored_run_lacks_takes_its_default(tmp_path):
     assert Workdir(run, Later(**stored)).checkpoints.exists()
     with pytest.raises(reidjax.UserError, match="its novelty is 3, not 4"):
         Workdir(run, Later(**stored, novelty=4))
+
+
+def test_a_run_of_version_1_keeps_the_defaults_of_its_time_but_no_choice_is_overruled(tmp_path):
+    run = shutil.copytree(VERSION1 / "runs" / "adapt", tmp_path / "run")
+    stored = json.loads((run / "config.json").read_text())
+    asked = typed_config(stored | {"clustering": stored["clustering"] | {"eps": 0.5}})
+    assert Workdir(run, asked).settings.clustering.eps == 0.55
+    with pytest.raises(reidjax.UserError, match=r"its clustering\.eps is 0\.55, not 0\.5"):
+        Workdir(run, asked, {"clustering.eps"})

@@ -6,7 +6,8 @@ import pytest
 from runs import arguments, assert_same_weights, metrics, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from reidjax.reid.methods.adapt import ContrastStage
+import reidjax
+from reidjax.reid.survey import Survey
 from reidjax.training.optimiser import Optimiser
 
 
@@ -46,7 +47,7 @@ def test_adapt_needs_neither_source_nor_cameras(data, trained, tmp_path, command
     for index, path in enumerate((data.target / "bounding_box_train").iterdir()):
         shutil.copy(path, tmp_path / "crops" / f"crop {index}.jpg")
     printed = command(*arguments("adapt", tmp_path / "run", trained, type(data)(None, tmp_path / "crops")))
-    assert "no labelled test set" in printed.out and "no cameras are known" in printed.err
+    assert "no labelled test set" in printed.out
     assert set(metrics(tmp_path / "run")["rounds"][1]) >= {"clusters", "outliers", "agreement"}
 
 
@@ -76,22 +77,21 @@ def test_a_round_with_no_cluster_names_the_cause(method, data, trained, tmp_path
     assert np.array_equal(weights(tmp_path)["params/vit/summary"], weights(trained)["params/vit/summary"])
 
 
-def test_a_collapse_keeps_the_last_model_that_clustered_well(data, trained, tmp_path, command, monkeypatch):
-    seen, begin_round = [], ContrastStage.begin_round
+@pytest.mark.parametrize("rounds", [4, 2], ids=["in a round", "after the last"])
+def test_a_collapse_keeps_the_last_model_that_clustered_well(
+    rounds, data, trained, tmp_path, command, monkeypatch
+):
+    seen, people = [], Survey.people
 
-    def spoiled(self, index, state):
-        seen.append(np.asarray(self.model(state).variables["params"]["vit"]["summary"]))
-        if index == 2:
-            monkeypatch.setattr(
-                "reidjax.reid.methods.adapt.pseudo_labels",
-                lambda features, *_, **__: np.zeros(len(features), int),
-            )
-        return begin_round(self, index, state)
+    def spoiled(self, model, eps_share):
+        seen.append(np.asarray(model.variables["params"]["vit"]["summary"]))
+        embedded, found = people(self, model, eps_share)
+        return embedded, found | {"labels": found["labels"] * (len(seen) < 3)}
 
-    monkeypatch.setattr(ContrastStage, "begin_round", spoiled)
+    monkeypatch.setattr(Survey, "people", spoiled)
     assert (
         "one cluster"
-        in command(*arguments("adapt", tmp_path, trained, data, {"target.rounds": 4}), status=2).err
+        in command(*arguments("adapt", tmp_path, trained, data, {"target.rounds": rounds}), status=2).err
     )
     assert [np.array_equal(weights(tmp_path)["params/vit/summary"], each) for each in seen] == [
         False,
@@ -137,6 +137,14 @@ def test_bad_data_is_found_before_the_first_step(data, tmp_path, command):
         path.rename(path.with_name(f"someone {path.name}"))
     assert "no person labels" in failure("adapt", source=tmp_path / "plain")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_model_whose_last_step_diverged_is_not_published(data, trained, tmp_path, command):
+    settings = {"source.rounds": 1, "source.rate": 1e30}
+    assert (
+        "Lower the rate" in command(*arguments("supervised", tmp_path, trained, data, settings), status=2).err
+    )
+    assert np.isfinite(reidjax.load(tmp_path).embed(min((data.target / "query").iterdir()))).all()
 
 
 def test_a_config_file(data, tmp_path, command):

@@ -16,7 +16,7 @@ from reidjax.report.blocks import Section
 from reidjax.training.config import RunSettings, Schedule
 from reidjax.training.optimiser import Optimiser
 from reidjax.training.run import run
-from reidjax.training.stage import Round
+from reidjax.training.stage import Round, Stage
 from reidjax.training.task import Experiment, Task
 
 POINTS = np.random.default_rng(0).normal(size=(50, 2000)).astype(np.float32)
@@ -34,11 +34,14 @@ class Line:
     variables: dict
     size = (1, 1)
 
+    def is_sound(self):
+        return np.isfinite(self.variables["slope"]).all()
+
     def save(self, folder):
         write_model(folder, Card(kind="toy"), self.variables)
 
 
-class Fit:
+class Fit(Stage):
     """The weights depend on the key, the batch, a buffer, a constant and the host's state."""
 
     def __init__(self, config, name):

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         default="adapt",
         metavar="NAME_OR_FILE[:SIZE]",
-        help="adapt (the default), vitreid, adversarial, supervised, regcyclegan or a .py file. "
+        help="adapt (the default), calibrate, vitreid, adversarial, supervised, regcyclegan or a .py file. "
         "The size is tiny (the default on a CPU), small or base (the default on an accelerator)",
     )
     parser.add_argument(
@@ -67,10 +67,10 @@ def train_and_report(
     from reidjax.api import train
     from reidjax.cli.config import read_config
 
-    name, values = read_config(choice, overrides)
+    name, values, chosen = read_config(choice, overrides)
     progress.say(f"{name} on {parallel.describe()}")
     try:
-        metrics, evaluation = train(values, source, target, workdir)
+        metrics, evaluation = train(values, source, target, workdir, chosen)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         # Orbax has the same code for a full disk, which the checkpoints have put into words by now.
         if isinstance(error, UserError) or "RESOURCE_EXHAUSTED" not in str(error):

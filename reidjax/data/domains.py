@@ -7,18 +7,18 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from reidjax.data.images import Pixels, Size, fingerprint, read_all, subset
-from reidjax.data.records import Dataset, Split, members, numbered
+from reidjax.data.records import Dataset, Split, numbered
 from reidjax.errors import UserError
 
 # About what Market-1501 has of a person in a camera, which the clustering's defaults suit.
 FRAMES_PER_TRACKLET = 4
 
 
-class Tracklets(NamedTuple):
+class TrackletLabels(NamedTuple):
     numbers: Int[np.ndarray, " n"]
     """Each image's, from 0 through all cameras. An image in no tracklet is one of its own."""
     spans: Float[np.ndarray, "tracklets 2"] | None
-    """Each tracklet's first and last time."""
+    """Each tracklet's first and last time, or NaN for an image in none."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Target:
     pixels: Pixels
     cameras: Int[np.ndarray, " n"]
     fingerprint: str
-    tracklets: Tracklets | None = None
+    tracklets: TrackletLabels | None = None
 
     def __len__(self) -> int:
         return len(self.cameras)
@@ -49,29 +49,29 @@ class Source:
 
 def load_target(dataset: Dataset, size: Size) -> Target:
     """File names often start with the person, so the images are put in the order of their contents."""
-    split = thinned(_training_split(dataset))
-    pixels, digests, rows, _ = read_all(split.paths, size, "reading the target")
-    split = split.take(rows)
-    cameras = numbered(split.cameras, len(split))
+    whole = _training_split(dataset)
+    kept = _thinned_rows(whole)
+    pixels, digests, rows, _ = read_all(whole.take(kept).paths, size, "reading the target")
+    cameras = numbered(whole.take(kept[rows]).cameras, len(rows))
     order = np.lexsort((cameras, digests))
-    tracklets = _tracklets(split.take(order))
-    return Target(
-        subset(pixels, order), cameras[order], fingerprint(digests[order], cameras[order]), tracklets
-    )
+    identity, tracklets = fingerprint(digests[order], cameras[order]), _tracklets(whole, kept[rows][order])
+    if tracklets:
+        identity += "-" + fingerprint(*(each for each in tracklets if each is not None))
+    return Target(subset(pixels, order), cameras[order], identity, tracklets)
 
 
-def _tracklets(split: Split) -> Tracklets | None:
-    """Numbered by their first rows, since their names may hold the person too."""
+def _tracklets(split: Split, kept: Int[np.ndarray, " n"]) -> TrackletLabels | None:
+    """Those of the `kept` rows, numbered in that order, since their names may hold the person too."""
     if split.tracklets is None:
         return None
-    firsts = np.arange(len(split))
+    owners, spans = np.arange(len(split)), np.full((len(split), 2), np.nan)
     for rows in split.groups(split.tracklets):
         if split.tracklets[rows[0]]:
-            firsts[rows] = rows[0]
-    numbers = np.unique(firsts, return_inverse=True)[1].astype(np.int32)
-    if split.times is None:
-        return Tracklets(numbers, None)
-    return Tracklets(numbers, np.array([np.sort(split.times[rows])[[0, -1]] for rows in members(numbers)]))
+            owners[rows] = rows[0]
+            spans[rows] = np.nan if split.times is None else np.sort(split.times[rows])[[0, -1]]
+    _, firsts, which = np.unique(owners[kept], return_index=True, return_inverse=True)
+    numbers = np.argsort(np.argsort(firsts))[which].astype(np.int32)
+    return TrackletLabels(numbers, None if split.times is None else spans[kept[np.sort(firsts)]])
 
 
 def load_source(dataset: Dataset, size: Size) -> Source:
@@ -93,22 +93,26 @@ def _numbered_people(split: Split, root: str) -> Int[np.ndarray, " n"]:
 
 
 def thinned(split: Split) -> Split:
+    return split.take(_thinned_rows(split))
+
+
+def _thinned_rows(split: Split) -> Int[np.ndarray, " kept"]:
     """Keeps a few evenly spread frames of each tracklet.
 
-    Consecutive frames would fill each other's neighbour lists, and the clusters would be the tracklets.
+    Consecutive frames show nearly the same, and would cost time in every round.
     """
     if split.tracklets is None:
-        return split
+        return np.arange(len(split))
     # The middles of equal stretches, since a track's first and last boxes often hold half a person.
     middles = (np.arange(FRAMES_PER_TRACKLET) + 0.5) / FRAMES_PER_TRACKLET
     kept = split.tracklets == ""
     for rows in split.groups(split.tracklets):
         kept[rows[(middles * len(rows)).astype(int)]] = True
-    return split.take(np.flatnonzero(kept))
+    return np.flatnonzero(kept)
 
 
 def thinning_remarks(split: Split) -> list[str]:
-    kept = len(thinned(split))
+    kept = len(_thinned_rows(split))
     remark = (
         f"adaptation takes {kept:,} of the {len(split):,} training images: "
         f"at most {FRAMES_PER_TRACKLET} frames of each tracklet"

@@ -287,3 +287,8 @@ def subset(pixels: Pixels, rows: slice | Int[np.ndarray, " n"]) -> Pixels:
 
 def fingerprint(*arrays: np.ndarray) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def noise(size: Size) -> UInt8[np.ndarray, "2 height width 3"]:
+    """Two images to try a model on, the same each time."""
+    return np.random.default_rng(0).integers(256, size=(2, *size, 3), dtype=np.uint8)

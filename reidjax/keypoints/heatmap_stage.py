@@ -20,11 +20,11 @@ from reidjax.keypoints.perturbation import Motion, Perturber
 from reidjax.keypoints.skeletons import mirror_order
 from reidjax.training.config import Schedule
 from reidjax.training.optimiser import Optimiser
-from reidjax.training.stage import Batch, Round
+from reidjax.training.stage import Batch, Stage
 from reidjax.training.state import HostState, Metrics, StageState, TrainState, Tree
 
 
-class HeatmapStage:
+class HeatmapStage(Stage):
     """Each step takes a batch from each of `data`."""
 
     name, outcome = "source", "source only"
@@ -49,9 +49,6 @@ class HeatmapStage:
     def first_state(self, model: KeypointModel) -> StageState:
         frozen = dict(model.variables["params"])
         return self.optimiser.start({"detector": frozen.pop("detector")}, {}, {"kept": frozen})
-
-    def begin_round(self, index: int, state: StageState) -> Round:
-        return Round(state)
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         return {

@@ -1,7 +1,7 @@
 """A trained keypoint model, ready to find joints and to restyle images."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from jaxtyping import Float, UInt8
 
 from reidjax import parallel
 from reidjax.data.broken import Broken, refuse_broken
-from reidjax.data.images import Crop, ImageLike, Pixels, Scan, Size, Stream, decode, listed
+from reidjax.data.images import Crop, ImageLike, Pixels, Scan, Size, Stream, decode, listed, noise
 from reidjax.errors import UserError
 from reidjax.files import PathLike
 from reidjax.keypoints import drawing
@@ -113,6 +113,9 @@ class KeypointModel:
         limbs = [(self.joints.index(one), self.joints.index(other)) for one, other in shape.limbs]
         sides = [plain_name(joint).partition("_")[0] for joint in self.joints]
         return drawing.skeletons(picture, joints.reshape(-1, len(sides), 3), limbs, sides, shape.threshold)
+
+    def is_sound(self) -> bool:
+        return bool(np.isfinite(replace(self).peaks(noise(self.size))).all())
 
     def save(self, folder: PathLike) -> None:
         write_model(folder, KeypointCard(architecture=self.network.architecture), self.variables)

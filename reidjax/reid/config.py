@@ -42,8 +42,11 @@ class IdentitySchedule(Schedule):
 
     people: Annotated[int, pydantic.Field(ge=2)] = 16
     optimiser: Literal["adamw", "sgd"] = "adamw"
-    full_rate_images: Natural = 0
-    """A smaller set scales the rate by the square of its share, or its few people crowd out all others."""
+    full_rate_images: Natural | None = 0
+    """A smaller set scales the rate by the square of its share, or its few people crowd out all others.
+
+    None leaves the rate and the rounds of `adapt` to the evidence.
+    """
     layer_decay: Share = 1.0
     """Each block of the backbone learns at this share of the rate of the block above it."""
 
@@ -60,6 +63,12 @@ class IdentityLoss(Settings):
 
 
 class ReidSettings(RunSettings):
+    # A continued model's shape and learning rates used to be the config's.
+    RETUNED = frozenset(
+        [f"model.{name}" for name in ("height", "width", "branches", "pooling", "head_width", "head_weight")]
+        + [f"{stage}.{name}" for stage in ("source", "target") for name in ("rate", "layer_decay")]
+    )
+
     model: ModelSettings
     augment: Augmentation = Augmentation()
     loss: IdentityLoss = IdentityLoss()

@@ -23,6 +23,7 @@ Branches = Annotated[
 Pooling = Literal["mean", "class"]
 
 HEAD_HEIGHT = 0.3
+NECK_EPS = 1e-5
 
 
 class Architecture(Settings):
@@ -77,7 +78,7 @@ class Encoder(nn.Module):
         self.projection = self.param("projection", lambda _: jnp.tile(jnp.eye(width), (branches, 1, 1)))
         feature_axes: Any = (1, 2)
         self.neck_norm = nn.BatchNorm(
-            axis=feature_axes, momentum=0.9, use_bias=False, use_fast_variance=False
+            axis=feature_axes, momentum=0.9, epsilon=NECK_EPS, use_bias=False, use_fast_variance=False
         )
 
     def __call__(self, images: Array) -> Float[Array, "n features"]:

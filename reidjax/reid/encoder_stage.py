@@ -16,20 +16,23 @@ from reidjax.reid.config import IdentitySchedule, ReidSettings
 from reidjax.reid.encoder import Encoder
 from reidjax.reid.model import ReidModel
 from reidjax.training.optimiser import Optimiser
+from reidjax.training.stage import Stage
 from reidjax.training.state import StageState, TrainState, Tree
 
 
-class EncoderStage:
+class EncoderStage(Stage):
     """Only the encoder is split over devices. Its features are gathered, and every device then works out
     the necks and losses of the whole batch, so that nothing depends on how many devices there are.
     """
+
+    schedule: IdentitySchedule
 
     def __init__(
         self, config: ReidSettings, schedule: IdentitySchedule, encoder: Encoder, images: int
     ) -> None:
         self.encoder, self.schedule = encoder, schedule
         self.rounds, self.steps = schedule.rounds, schedule.round_steps(images)
-        rate = schedule.rate * (images / max(images, schedule.full_rate_images)) ** 2
+        rate = schedule.rate * (images / max(images, schedule.full_rate_images or 0)) ** 2
         self.optimiser = Optimiser(
             schedule.model_copy(update={"rate": rate}), self.rounds * self.steps, self._layer_decay
         )

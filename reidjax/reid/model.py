@@ -11,12 +11,12 @@ from jaxtyping import Float
 
 from reidjax import parallel
 from reidjax.data.broken import refuse_broken
-from reidjax.data.images import ImageLike, Pixels, Scan, Size, listed, subset
+from reidjax.data.images import ImageLike, Pixels, Scan, Size, listed, noise, subset
 from reidjax.files import PathLike
 from reidjax.model_folder import Card, read_model, write_model
 from reidjax.nn.forward import forward
 from reidjax.nn.precision import Precision, device_policy
-from reidjax.reid.encoder import Architecture, Encoder, Preprocessing
+from reidjax.reid.encoder import NECK_EPS, Architecture, Encoder, Preprocessing
 
 
 class ReidCard(Card):
@@ -29,14 +29,15 @@ class ReidCard(Card):
     def abstract_variables(self, stored: dict[str, Any]) -> dict[str, Any]:
         encoder = Encoder(self.architecture, self.preprocessing)
         images = jax.ShapeDtypeStruct((1, *encoder.size, 3), np.uint8)
-        return jax.eval_shape(lambda images: encoder.init(jax.random.key(0), images), images)
+        shapes = jax.eval_shape(lambda images: encoder.init(jax.random.key(0), images), images)
+        return shapes | ({"calibration": {"novelty": np.empty(1)}} if "calibration" in stored else {})
 
 
 @dataclass(frozen=True, eq=False)
 class ReidModel:
     encoder: Encoder
     variables: dict[str, Any] = field(repr=False)
-    """Linen's `params` and `batch_stats`."""
+    """Linen's `params` and `batch_stats`, and `calibration` in a calibrated model."""
 
     @property
     def size(self) -> Size:
@@ -47,6 +48,11 @@ class ReidModel:
     def dimensions(self) -> int:
         """The length of an embedding."""
         return int(np.prod(self.encoder.feature_shape))
+
+    @property
+    def untrained_novelty(self) -> float:
+        """How new its site still is to the backbone, from 0 to 1, though the necks have been fitted to it."""
+        return float(np.sum(self.variables.get("calibration", {}).get("novelty", 0)))
 
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> Float[np.ndarray, "n d"]:
         """Unit-length float32 features, one row for each path, PIL image or uint8 RGB array.
@@ -80,8 +86,27 @@ class ReidModel:
         necks = {"neck_norm": jax.tree.map(np.float32, statistics)}
         return replace(self, variables={**self.variables, "batch_stats": necks})
 
+    def neck_as_linear(self) -> tuple[Float[np.ndarray, "branches d"], Float[np.ndarray, "branches d"]]:
+        """The gain and the bias that the trained necks apply to each feature."""
+        statistics, scale = (
+            self.variables["batch_stats"]["neck_norm"],
+            self.variables["params"]["neck_norm"]["scale"],
+        )
+        gain = np.asarray(scale) / np.sqrt(np.asarray(statistics["var"]) + NECK_EPS)
+        return gain, -np.asarray(statistics["mean"]) * gain
+
     def necked(self, features: Float[np.ndarray, "n branches d"]) -> Float[np.ndarray, "n branches d"]:
-        return np.asarray(self.encoder.apply(self.variables, features, train=False, method="neck"))
+        gain, bias = self.neck_as_linear()
+        return features * gain + bias
+
+    def with_untrained_novelty(self, novelty: float) -> "ReidModel":
+        return replace(
+            self, variables=self.variables | {"calibration": {"novelty": np.array([novelty], np.float32)}}
+        )
+
+    def is_sound(self) -> bool:
+        features = self._map("__call__", parallel.Replicated(self.variables), noise(self.size))
+        return bool(np.allclose(np.linalg.norm(features, axis=1), 1, atol=0.01))
 
     def save(self, folder: PathLike) -> None:
         card = ReidCard(architecture=self.encoder.architecture, preprocessing=self.encoder.preprocessing)

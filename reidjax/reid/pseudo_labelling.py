@@ -18,6 +18,7 @@ Branches = Float[np.ndarray, "n branches d"]
 
 # Healthy runs merge clusters too, but keep well over this share of their best round's clusters and images.
 LEAST_SHARE_OF_PEAK = 0.2
+LARGEST_SHARE = 0.9
 
 
 class Embedded(NamedTuple):
@@ -27,35 +28,39 @@ class Embedded(NamedTuple):
     """After necks that have the statistics of these images."""
 
 
-class PseudoLabels(NamedTuple):
-    embedded: Embedded
-    host: HostState
-    """`labels`, and whatever else the clustering gave."""
-    metrics: dict[str, float]
-
-
 def embed(model: ReidModel, pixels: Pixels) -> Embedded:
     features = model.embed_together(pixels, before_neck=True)
     return Embedded(features, model.with_statistics(features).necked(features))
 
 
 def pseudo_label(
-    model: ReidModel, target: Target, cluster: Callable[[Branches], HostState], before: HostState
-) -> PseudoLabels:
-    """All hosts embed, and the primary calls `cluster` on the normalised features for their `labels`.
-
-    `before` is the host state of the round before. Raises `Collapse` where nothing can be learnt.
-    """
+    model: ReidModel, target: Target, cluster: Callable[[Branches], HostState]
+) -> tuple[Embedded, HostState]:
+    """All hosts embed, and the primary calls `cluster` on the normalised features for their `labels`."""
     embedded = embed(model, target.pixels)
-    host = parallel.on_primary(lambda: cluster(embedded.normalised))
-    peaks, metrics = _checked(host["labels"], target.cameras, before)
-    return PseudoLabels(embedded, host | {"peaks": peaks}, metrics)
+    return embedded, parallel.on_primary(lambda: cluster(embedded.normalised))
 
 
-def _checked(
+def round_metrics(
     labels: Int[np.ndarray, " n"], cameras: Int[np.ndarray, " n"], before: HostState
-) -> tuple[np.ndarray, dict[str, float]]:
-    """The most clusters and clustered images of any round so far, and metrics that need no label."""
+) -> dict[str, float]:
+    """Figures that need no label. `before` is the host state of the round before."""
+    clustered = labels >= 0
+    clusters = len(np.unique(labels[clustered]))
+    metrics: dict[str, float] = {"clusters": clusters, "outliers": int((~clustered).sum())}
+    if cameras.max() > 0 and clusters:
+        views = np.unique(np.stack([labels, cameras], axis=1)[clustered], axis=0)
+        metrics["across_cameras"] = float((np.bincount(views[:, 0]) > 1).sum() / clusters)
+    if "labels" in before:
+        both = clustered & (before["labels"] >= 0)
+        metrics["agreement"] = (
+            float(adjusted_rand_score(before["labels"][both], labels[both])) if both.any() else 0.0
+        )
+    return metrics
+
+
+def check(labels: Int[np.ndarray, " n"], before: HostState) -> HostState:
+    """Raises `Collapse` where nothing can be learnt. Returns the most clusters and images of any round."""
     clustered = labels >= 0
     clusters, images = len(np.unique(labels[clustered])), int(clustered.sum())
     peak_clusters, peak_images = peaks = np.maximum(before.get("peaks", 0), [clusters, images])
@@ -79,16 +84,9 @@ def _checked(
             f"Clustering collapsed: {peak_clusters:,} clusters have merged into {clusters:,}. {tighter}"
         )
 
-    metrics: dict[str, float] = {"clusters": clusters, "outliers": len(labels) - images}
-    if cameras.max() > 0:
-        views = np.unique(np.stack([labels, cameras], axis=1)[clustered], axis=0)
-        metrics["across_cameras"] = float((np.bincount(views[:, 0]) > 1).sum() / clusters)
-    if "labels" in before:
-        both = clustered & (before["labels"] >= 0)
-        metrics["agreement"] = (
-            float(adjusted_rand_score(before["labels"][both], labels[both])) if both.any() else 0.0
-        )
-    return peaks, metrics
+    if np.bincount(labels[clustered]).max() > LARGEST_SHARE * images:
+        raise Collapse(f"Clustering collapsed: one cluster holds nearly all {images:,} images. {tighter}")
+    return {"peaks": peaks}
 
 
 def renumbered(labels: Int[np.ndarray, " n"], capacity: int) -> Int[np.ndarray, " n"]:

@@ -9,6 +9,7 @@ from reidjax.backbones.pretrained import load_pretrained
 from reidjax.backbones.protocol import Backbone
 from reidjax.backbones.vit import ViTConfig
 from reidjax.errors import UserError
+from reidjax.files import PathLike
 from reidjax.model_folder import find_model, read_model
 from reidjax.nn.precision import device_policy
 from reidjax.reid.config import ReidSettings
@@ -51,6 +52,13 @@ def starting_model(settings: ReidSettings) -> ReidModel:
     if params:
         variables["params"][backbone.NAME] = backbone.resized(params, encoder.grid)
     return ReidModel(encoder, variables)
+
+
+def inherited(path: PathLike) -> tuple[dict[str, Any], int]:
+    """The settings under which `starting_model` gives this model back whole, and its backbone's width."""
+    card, _ = read_model(path, ReidCard)
+    size = card.preprocessing.model_dump(include={"height", "width"})
+    return card.architecture.model_dump(exclude={"backbone"}) | size, card.architecture.backbone.width
 
 
 def _random_variables(encoder: Encoder, seed: int, with_backbone: bool) -> dict[str, Any]:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from reidjax import progress
 from reidjax.data.argument import DataArgument
 from reidjax.data.domains import load_source, load_target
 from reidjax.reid import export, timm_export
 from reidjax.reid.config import ReidSettings
 from reidjax.reid.evaluation import RetrievalEvaluation
 from reidjax.reid.model import ReidModel, load
-from reidjax.reid.start import starting_model
+from reidjax.reid.start import inherited, starting_model
 from reidjax.training.task import Experiment, Method, Task
 
 
@@ -19,8 +18,6 @@ def experiment(
     source_set = source.dataset("source") if source.path else None
     target_set = target.dataset("target") if target.path else None
     adapted_to = target_set if "target" in method.NEEDS else None
-    if adapted_to and adapted_to.train.counts()["cameras"] < 2:
-        progress.say("target: no cameras are known, so adaptation gains far less. See --target-folders")
     model = starting_model(config)
     encoder, size = model.encoder, model.size
     labelled = load_source(source_set, size) if source_set else None
@@ -40,4 +37,6 @@ def evaluation(model: ReidModel, data: DataArgument, **options: Any) -> Retrieva
     return RetrievalEvaluation(data.dataset(), model.size, **options)
 
 
-TASK = Task("reidjax.reid.methods", experiment, load, evaluation, export.graph, {"timm": timm_export.write})
+TASK = Task(
+    "reidjax.reid.methods", experiment, load, evaluation, export.graph, {"timm": timm_export.write}, inherited
+)

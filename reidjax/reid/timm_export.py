@@ -41,15 +41,8 @@ def _saved(tensors: Tensors) -> bytes:
 
 
 def _branches(model: ReidModel) -> Tensors:
-    """A trained neck scales and shifts each feature: its value and its slope at zero say how."""
-    zeros = np.zeros((1, *model.encoder.feature_shape), np.float32)
-    bias, gain = jax.jvp(
-        lambda features: model.encoder.apply(model.variables, features, train=False, method="neck"),
-        (zeros,),
-        (zeros + 1,),
-    )
-    weight = model.variables["params"]["projection"].mT * np.asarray(gain)[0, :, :, None]
-    return {"weight": weight, "bias": np.asarray(bias)[0]}
+    gain, bias = model.neck_as_linear()
+    return {"weight": model.variables["params"]["projection"].mT * gain[:, :, None], "bias": bias}
 
 
 def _config(encoder: Encoder, backbone: dict[str, Any]) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def nearest_favouring_others(
 ) -> Int[np.ndarray, "n k"]:
     """Each row and its nearest, where a row of another camera gets a bonus on its similarity.
 
-    One person is less alike across cameras. Still, such a neighbour has to beat those of the row's own camera.
+    One person is less alike across cameras. Still, such a neighbour has to beat the own camera's.
     """
     if not cameras.any():
         return nearest_within(features, k).indices

@@ -104,11 +104,18 @@ class Checkpoints:
         self._writer.shutdown()
 
     def restore(self, checkpoint: epath.Path, template: Snapshot) -> Snapshot:
-        """The saved arrays, in the structure of `template`."""
+        """The saved arrays, in the structure of `template`, which gives the constants that it lacks."""
         stored = jax.tree.map(np.asarray, _orbax().restore(checkpoint / "state"))
-        state, good = jax.tree.map_with_path(
-            lambda path, _: stored["arrays"][_stored_name(path)], _without_host(template)
-        )
+
+        def saved(path: tuple[Any, ...], first: Any) -> np.ndarray:
+            arrays, name = stored["arrays"], _stored_name(path)
+            return (
+                arrays.get(name, first)
+                if jax.tree_util.keystr(path).startswith(".state.constants")
+                else arrays[name]
+            )
+
+        state, good = jax.tree.map_with_path(saved, _without_host(template))
         return Snapshot(state._replace(host=stored["plan"]), good)
 
     def _whole(self) -> list[epath.Path]:

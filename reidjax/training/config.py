@@ -54,6 +54,9 @@ class Checkpointing(Settings):
 
 
 class RunSettings(Settings):
+    RETUNED: ClassVar[frozenset[str]] = frozenset()
+    """The settings to which the named configs gave other values in version 1 of the work folder."""
+
     method: str
     seed: Annotated[int, pydantic.Field(ge=0, lt=2**31)] = 0
     precision: Precision = "auto"

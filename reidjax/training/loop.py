@@ -101,24 +101,30 @@ class Loop:
         with progress.bar(
             stage.name, stage.rounds * stage.steps, at.round * stage.steps + at.step, "step"
         ) as bar:
-            while at.round < stage.rounds:
+            while at.round < stage.planned_rounds(state.host):
                 if not at.step:
                     state = self._begin_round(stage, state)
+                bar.total = stage.planned_rounds(state.host) * stage.steps
+                if at.round * stage.steps >= bar.total:
+                    break
                 state = self._train_round(stage, state, bar)
                 at.round, at.step = at.round + 1, 0
                 every = self._settings.evaluate_every
-                if every and at.round % every == 0 and at.round < stage.rounds:
+                if every and at.round % every == 0 and at.round < stage.planned_rounds(state.host):
                     self._score(stage.model(state))
-        self._good = stage.model(state)
+        self._good = _sound(stage.finish(state))
         self._score(self._good, stage.outcome)
-        at.stage, at.round = at.stage + 1, 0
-        self._save(self._good)
+        trained, at.stage, at.round = at.round > 0, at.stage + 1, 0
+        # A checkpoint goes by its step, so a stage that took none would replace the one before.
+        if trained:
+            self._save(self._good)
 
     def _begin_round(self, stage: Stage, state: StageState) -> StageState:
-        at, before = self._at, stage.model(state)
+        at = self._at
+        _sound(stage.model(state))
         state, metrics, samples = stage.begin_round(at.round, state)
         # A model counts as good once a round could begin from it.
-        self._good = before
+        self._good = stage.model(state)
         if samples is not None:
             self._log.picture(f"{stage.name}/samples", samples, at.total_steps)
         if metrics:
@@ -129,7 +135,8 @@ class Loop:
                 f"{name} {value:.0%}" if isinstance(value, float) else f"{name} {value}"
                 for name, value in metrics.items()
             )
-            progress.say(f"round {at.round + 1}/{stage.rounds}: {', '.join(shown).replace('_', ' ')}")
+            rounds = max(1, stage.planned_rounds(state.host))
+            progress.say(f"round {at.round + 1}/{rounds}: {', '.join(shown).replace('_', ' ')}")
             self._log.scalars(stage.name, metrics, at.total_steps)
         return state
 
@@ -147,7 +154,7 @@ class Loop:
             if save or stop or at.step == stage.steps:
                 save, stop = np.logical_or((save, stop), self._read(stage, *unread, bar))
                 unread = None
-            stage_done = (at.round + 1, at.step) == (stage.rounds, stage.steps)
+            stage_done = (at.round + 1, at.step) == (stage.planned_rounds(state.host), stage.steps)
             if (save or stop) and not stage_done:
                 state = state._replace(train=parallel.one_replica(replicas))
                 self._save(stage.model(state), Snapshot(state, self._good.variables))
@@ -215,3 +222,10 @@ class Loop:
                 self._good.save(self._workdir.model)
                 files.write_json(self._workdir.metrics, metrics)
         return metrics
+
+
+def _sound(model: Model) -> Model:
+    """A finite loss does not show that the step which followed it was harmless."""
+    if not model.is_sound():
+        raise Collapse("Training diverged: the model's outputs are no longer finite numbers. Lower the rate.")
+    return model

@@ -1,7 +1,7 @@
 """Gradient descent on named groups of parameters, each with an optimiser state of its own."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,13 @@ from reidjax.training.state import Metrics, StageState, TrainState, Tree
 
 Objective = Callable[[Tree], tuple[Metrics, Tree]]
 """From the parameters to named losses, and the buffers that change."""
+
+
+class Pace(NamedTuple):
+    """Shares of the schedule's length and of its learning rate, which may change between rounds."""
+
+    length: Any
+    rate: Any
 
 
 def _decays(params: Tree) -> Tree:
@@ -61,7 +68,9 @@ class Optimiser:
         fresh = optax.PartitionState(inner | {name: jax.tree.map(np.zeros_like, inner[name])})
         return state._replace(train=state.train.replace(params=params, opt_state=fresh))
 
-    def descend(self, state: TrainState, objective: Objective) -> tuple[TrainState, Metrics]:
+    def descend(
+        self, state: TrainState, objective: Objective, pace: Pace | None = None
+    ) -> tuple[TrainState, Metrics]:
         """One step down the sum of the objective's losses."""
 
         def total(params: Tree) -> tuple[Array, tuple[Metrics, Tree]]:
@@ -71,6 +80,8 @@ class Optimiser:
         (loss, (losses, buffers)), gradients = jax.value_and_grad(total, has_aux=True)(state.params)
         gradients = parallel.mean(gradients)
         norm, rate = optax.tree.norm(gradients), jnp.asarray(self._rate(state.step))
+        if pace is not None:
+            rate = pace.rate * self._rate(state.step / pace.length)
         direction, opt_state = self._partition(state.params).update(gradients, state.opt_state, state.params)
         if self._rate_scales:
             direction = jax.tree.map(jnp.multiply, self._rate_scales(state.params), direction)

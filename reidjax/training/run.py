@@ -1,5 +1,6 @@
 """A training run, from settings and folders to a model."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from reidjax import parallel, progress
@@ -27,6 +28,7 @@ def run(
     source: DataArgument,
     target: DataArgument,
     workdir: PathLike,
+    chosen: Collection[str] = (),
 ) -> Result:
     """Checks everything that can be checked, then trains or resumes."""
     for flag, given in (("source", source.path), ("target", target.path)):
@@ -34,15 +36,16 @@ def run(
             raise UserError(f"--{flag} is empty. Name a data set, or leave the option out.")
         if given is None and flag in method.NEEDS:
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
-    folder = Workdir(workdir, config)
+    folder = Workdir(workdir, config, chosen)
+    config = folder.settings
     stages, model, data, evaluation, network = task.experiment(method, config, source, target)
     stages = [stage for stage in stages if stage.rounds]
-    for stage in stages:
+    for stage in filter(lambda stage: stage.steps, stages):
         parallel.check_batch(stage.schedule.batch, [f"{stage.name}.{name}" for name in stage.schedule.BATCH])
     sizes = [f"{len(images):,} {name} images" for name, images in data.items() if images]
     progress.say(f"{', '.join(sizes)}; {network}")
-    lengths = [f"{stage.rounds} × {stage.steps} {stage.name} steps" for stage in stages]
-    progress.say(", then ".join(lengths) or "no stage has any rounds")
+    lengths = [f"{stage.rounds} × {stage.steps} {stage.name} steps" for stage in stages if stage.steps]
+    progress.say(", then ".join(lengths) or "no gradient steps")
 
     fingerprints = {name: images.fingerprint if images else None for name, images in data.items()}
     fingerprints["test"] = evaluation.fingerprint if evaluation else None

@@ -27,6 +27,9 @@ class Model(Protocol):
     @property
     def size(self) -> Size: ...
 
+    def is_sound(self) -> bool:
+        """Whether it gives finite outputs."""
+
     def save(self, folder: PathLike) -> None: ...
 
 
@@ -42,7 +45,9 @@ class Collapse(UserError):
     """Raised by `begin_round` when nothing more can be learnt. The loop keeps the last good model."""
 
 
-class Stage(Protocol):
+class Stage:
+    """The base of every stage."""
+
     name: str
     """That of its schedule in the config. The progress bar and TensorBoard show it."""
     outcome: str
@@ -51,22 +56,34 @@ class Stage(Protocol):
     steps: int
     """In each round."""
 
-    @property
-    def schedule(self) -> Schedule: ...
+    schedule: Schedule
 
     def first_state(self, model: Any) -> StageState:
         """One replica's state, from the model of the stage before."""
+        raise NotImplementedError
 
     def begin_round(self, index: int, state: StageState) -> Round:
         """The host's work between rounds. Every array on the devices keeps its shape."""
+        return Round(state)
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
-        """The round's batches, by name."""
+        """The round's batches, by name. A stage of no steps needs neither this nor `step`."""
+        raise NotImplementedError
 
     def step(
         self, state: TrainState, constants: Tree, batch: Batch, key: Array
     ) -> tuple[TrainState, Metrics]:
         """A pure step for one device. All devices get the same key, and must return the same values."""
+        raise NotImplementedError
 
     def model(self, state: StageState) -> Model:
         """The model as it stands."""
+        raise NotImplementedError
+
+    def planned_rounds(self, host: HostState) -> int:
+        """`rounds`, or fewer if `begin_round` has found that the data supports no more."""
+        return self.rounds
+
+    def finish(self, state: StageState) -> Model:
+        """The model to hand on or publish. It may raise `Collapse` too."""
+        return self.model(state)

@@ -89,3 +89,5 @@ class Task:
     graph: Callable[[Any], Graph]
     exporters: Mapping[str, Callable[[Any, epath.Path], str]] = field(default_factory=dict)
     """Formats of its own, besides those that hold its graph."""
+    inherited: Callable[[PathLike], tuple[dict[str, Any], int]] | None = None
+    """From a stored model, the `model` settings that a run which continues it keeps, and its width."""

@@ -5,14 +5,14 @@ import json
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
 import filelock
 from etils import epath
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from reidjax import files, parallel
 from reidjax.errors import UserError
@@ -21,12 +21,16 @@ from reidjax.report.page import check_name
 from reidjax.settings import build
 from reidjax.training.config import INCIDENTAL, RunSettings
 
+VERSION = 2
 LEASE_SECONDS = 15.0
 
 
 class Workdir:
-    def __init__(self, path: files.PathLike, settings: RunSettings) -> None:
-        """Refuses a folder that holds another run, or another program's files under our names."""
+    def __init__(self, path: files.PathLike, settings: RunSettings, chosen: Collection[str] = ()) -> None:
+        """Refuses a folder that holds another run, or another program's files under our names.
+
+        `chosen` names the settings that the user has set.
+        """
         self.path = epath.Path(path).expanduser()
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
@@ -39,6 +43,7 @@ class Workdir:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
         if self._holds_a_run():
+            self._keep_retuned_settings(self._kind.RETUNED - set(chosen))
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
         else:
             self._refuse_others_files()
@@ -70,10 +75,12 @@ class Workdir:
             raise UserError(
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
             ) from None
+        version = VERSION
         if self._holds_a_run():
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
             self._refuse_other_data(fingerprints)
-        files.write_json(self._data, fingerprints)
+            version = self._version()
+        files.write_json(self._data, fingerprints | {"format_version": version})
         files.write_json(self._config, self._settings)
 
     def _has_our_data(self) -> bool:
@@ -118,7 +125,27 @@ class Workdir:
         stored, wanted = files.read_json(self._data), dict(fingerprints)
         if stored.get("test_images", "unknown") == wanted.pop("test_images"):
             del wanted["test"]
+        if self._version() == 1:
+            # That version's fingerprints lack the part after a dash, which is of tracklets.
+            for each in (stored, wanted):
+                each["target"] = each["target"] and each["target"].partition("-")[0]
         self._refuse_changes(stored, wanted, "other data")
+
+    def _version(self) -> int:
+        """That of the release which began the run."""
+        return files.read_json(self._data).get("format_version", 1)
+
+    def _keep_retuned_settings(self, names: Collection[str]) -> None:
+        """The command that began an older run now means other defaults. The run keeps its own."""
+        stored, asked = flatten_dict(files.read_json(self._config)), flatten_dict(self._settings)
+        if stored["method",] == asked["method",] and self._version() < VERSION:
+            kept = {key: value for key, value in stored.items() if ".".join(key) in names}
+            self._settings = unflatten_dict(asked | kept)
+
+    @property
+    def settings(self) -> RunSettings:
+        """Those that the run goes by."""
+        return build(self._kind, self._settings)
 
     def _stored_settings(self) -> dict[str, Any]:
         """A setting that did not exist when the run began takes its default."""

@@ -15,12 +15,16 @@ def proxy_losses(
     proxies: Float[Array, "slots d"],
     clusters: Int[Array, " slots"],
     cameras: Int[Array, " slots"],
+    crossing: Bool[Array, " slots"],
     temperature: float,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Cross-entropy across cameras and within the row's own, for unit features whose proxies are `own`.
 
     Across cameras, a row should pick its cluster's proxies, all equally, out of all proxies. Within its
     camera, it should pick its own proxy out of that camera's. Slots with cluster and camera -1 are unused.
+
+    A cluster that is not `crossing` cameras meets no other camera's proxies. Its person may be among them,
+    and the background alone would tell them apart.
     """
     logits = inner_products(features, proxies) / temperature
 
@@ -29,7 +33,8 @@ def proxy_losses(
         wanted = jnp.where(positives, logits, 0).sum(1) / positives.sum(1)
         return (jax.nn.logsumexp(jnp.where(candidates, logits, -FAR), axis=1) - wanted).mean()
 
-    return loss(clusters >= 0), loss(cameras == cameras[own, None])
+    same_camera = cameras == cameras[own, None]
+    return loss(same_camera | (crossing[own, None] & crossing & (clusters >= 0))), loss(same_camera)
 
 
 def refreshed(

@@ -1,25 +1,28 @@
-"""The default recipe: camera-aware clustering, and contrast against each cluster's proxy in each camera."""
+"""The default recipe: calibration, then contrast against each cluster's proxy in each camera."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
-from reidjax import parallel
+from reidjax import parallel, progress
 from reidjax.data.domains import Source, Target
 from reidjax.data.sampling import BatchStream, Seed
 from reidjax.reid.config import IdentitySchedule, ReidSettings
 from reidjax.reid.encoder import Encoder
 from reidjax.reid.encoder_stage import EncoderStage
+from reidjax.reid.evidence import Evidence
 from reidjax.reid.losses.contrast import proxy_losses, refreshed
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.model import ReidModel
-from reidjax.reid.pseudo_labelling import Branches, pseudo_label, renumbered
-from reidjax.retrieval.centroids import label_sums
-from reidjax.retrieval.clustering import pseudo_labels
-from reidjax.settings import Count, InnerShare, Positive, Settings, Share, Weight
+from reidjax.reid.proxies import assign_proxies, memory_of
+from reidjax.reid.pseudo_labelling import check, round_metrics
+from reidjax.reid.survey import Survey
+from reidjax.retrieval import people
+from reidjax.settings import Positive, Settings, Share, Weight
+from reidjax.training.optimiser import Pace
 from reidjax.training.stage import Batch, Round, Stage
 from reidjax.training.state import HostState, Metrics, StageState, TrainState, Tree
 from reidjax.vectors import unit_length
@@ -27,15 +30,9 @@ from reidjax.vectors import unit_length
 NEEDS = {"target": "the crops to adapt to"}
 
 
-class Clustering(Settings):
-    eps: InnerShare = 0.55
+class Clustering(people.Clustering):
     tightening: Share = 0.2
     """The share by which eps falls from the first round to the last."""
-    k1: Count = 30
-    k2: Count = 6
-    min_samples: Count = 4
-    cameras: bool = True
-    """Whether the target's cameras are used, where it has them."""
 
 
 class Contrast(Settings):
@@ -46,63 +43,89 @@ class Contrast(Settings):
 
 
 class Config(ReidSettings):
+    RETUNED = ReidSettings.RETUNED | {"target.full_rate_images", "clustering.eps", "clustering.k1"}
+
     target: IdentitySchedule
     clustering: Clustering = Clustering()
     contrast: Contrast = Contrast()
 
 
 class ContrastStage(EncoderStage):
-    """A proxy is the mean feature of one cluster in one camera. Without cameras this is cluster contrast."""
+    """Starts from the calibrated model, and trains for as long and as fast as the evidence supports."""
 
     name, outcome = "target", "adapted"
 
     def __init__(self, config: Config, encoder: Encoder, target: Target) -> None:
         super().__init__(config, config.target, encoder, len(target))
         self.clustering, self.contrast = config.clustering, config.contrast
-        self.target = (
-            target if config.clustering.cameras else replace(target, cameras=np.zeros_like(target.cameras))
-        )
-        # A slot costs time at every step, and a cluster has several images in most of its cameras.
+        self.survey = Survey(target, config.clustering)
+        self.target = self.survey.target
+        # A slot costs time at every step, and no proxy needs to be of one image.
         self.capacity = len(target) // 2 + 1
 
     def first_values(self, model: ReidModel) -> tuple[Tree, Tree, Tree]:
         params, buffers, constants = super().first_values(model)
-        outliers = np.full(len(self.target), -1, np.int32)
-        features = np.zeros((len(self.target), *self.encoder.feature_shape), np.float32)
-        memory, owners = self._memory(features, outliers, outliers)
-        return params, buffers | memory, constants | owners
+        nobody, features = np.full(1, -1), np.zeros((1, *self.encoder.feature_shape), np.float32)
+        memory, owners = memory_of(features, nobody, nobody, nobody, self.capacity)
+        return params, buffers | memory, constants | owners | {"pace": Pace(np.float32(1), np.float32(1))}
+
+    def first_state(self, model: ReidModel) -> StageState:
+        return super().first_state(model).updated(host={"novelty": np.array(model.untrained_novelty)})
+
+    def model(self, state: StageState) -> ReidModel:
+        """It remembers how much of the site's novelty its steps have not yet covered."""
+        covered = min(1, int(state.train.step) / max(1, self.rounds * self.steps))
+        return (
+            super().model(state).with_untrained_novelty(float(state.host.get("novelty", 0)) * (1 - covered))
+        )
+
+    def planned_rounds(self, host: HostState) -> int:
+        return math.ceil(float(host.get("share", 1)) * self.rounds)
 
     def begin_round(self, index: int, state: StageState) -> Round:
-        settings, cameras = self.clustering, self.target.cameras
-
-        def cluster(features: Branches) -> HostState:
-            eps = settings.eps * (1 - settings.tightening * index / self.rounds)
-            joined = unit_length(features).reshape(len(features), -1)
-            labels = pseudo_labels(joined, cameras, eps, settings.k1, settings.k2, settings.min_samples)
-            return {"labels": labels.astype(np.int32)}
-
-        embedded, host, metrics = pseudo_label(self.model(state), self.target, cluster, state.host)
-        labels = host["labels"]
-        proxies = renumbered(np.where(labels >= 0, labels * (cameras.max() + 1) + cameras, -1), self.capacity)
-        memory, owners = self._memory(unit_length(embedded.normalised), labels, proxies)
-        return Round(state.updated(memory, owners, host | {"proxies": proxies}), metrics)
-
-    def _memory(
-        self,
-        features: Float[np.ndarray, "n branches d"],
-        labels: Int[np.ndarray, " n"],
-        proxies: Int[np.ndarray, " n"],
-    ) -> tuple[Tree, Tree]:
-        """The proxies' features, and their clusters and cameras. Unused slots have cluster and camera -1."""
-        means, used = np.zeros((self.capacity, *features.shape[1:]), np.float32), proxies >= 0
-        sums = label_sums(features.reshape(len(features), -1), proxies)
-        means[: len(sums)] = unit_length(sums.reshape(len(sums), *features.shape[1:]))
-        owners = np.full((2, self.capacity), -1, np.int32)
-        owners[:, proxies[used]] = labels[used], self.target.cameras[used]
-        return (
-            {"proxies": {"features": means.swapaxes(0, 1)}},
-            {"proxies": {"clusters": owners[0], "cameras": owners[1]}},
+        model, before, cameras = self.model(state), state.host, self.target.cameras
+        embedded, host = self.survey.people(model, self._eps_share(index, before))
+        features, labels, count = embedded.normalised, host["labels"], int(host["supported"])
+        host |= check(labels, before)
+        if index == 0:
+            (calibrated, features), evidence = self.survey.calibrate(model, embedded, host)
+            state = self.optimiser.restarted(state, "encoder", calibrated.variables["params"])
+            state = state.updated({"batch_stats": calibrated.variables["batch_stats"]})
+            host |= {"novelty": np.array(evidence.novelty), "first_silhouette": host["silhouette"]}
+        if self.schedule.full_rate_images is None:
+            # A better model finds more of the people, so the share may grow from round to round.
+            evidence = Evidence(
+                count, *(float((before | host)[key]) for key in ("novelty", "first_silhouette"))
+            )
+            host["share"] = np.array(max(evidence.share, float(before.get("share", 0))))
+            if host["share"] != before.get("share"):
+                progress.say(f"{evidence}: {self._decision(host)}")
+        rounds = self.planned_rounds(host)
+        proxies = host["proxies"] = assign_proxies(labels, cameras, self.capacity)
+        memory, owners = memory_of(unit_length(features), labels, cameras, proxies, self.capacity)
+        pace = Pace(np.float32(rounds / self.rounds), np.float32(host.get("share", 1)))
+        metrics = round_metrics(np.where(proxies >= 0, labels, -1), cameras, before)
+        return Round(
+            state.updated(memory, owners | {"pace": pace}, host),
+            {"people": count, **metrics, "k1": int(host["k1"])},
         )
+
+    def finish(self, state: StageState) -> ReidModel:
+        """Checks the last model as every round's was, and gives its necks the statistics of clean images."""
+        model, host = self.model(state), state.host
+        if rounds := self.planned_rounds(host):
+            embedded, found = self.survey.people(model, self._eps_share(rounds, host))
+            check(found["labels"], host)
+            model = model.with_statistics(embedded.features)
+        return model
+
+    def _eps_share(self, index: int, host: HostState) -> float:
+        return 1 - self.clustering.tightening * index / max(1, self.planned_rounds(host))
+
+    def _decision(self, host: HostState) -> str:
+        if not (rounds := self.planned_rounds(host)):
+            return "calibrating only, since that is too little to train on"
+        return f"training for {rounds} of {self.rounds} rounds, at {host['share']:.0%} of the learning rate"
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         labels = np.where(host["proxies"] >= 0, host["labels"], -1)
@@ -116,7 +139,13 @@ class ContrastStage(EncoderStage):
 
         def branch(features: Array, proxies: Array) -> tuple[Array, Array, Array]:
             losses = proxy_losses(
-                features, own, proxies, memory["clusters"], memory["cameras"], settings.temperature
+                features,
+                own,
+                proxies,
+                memory["clusters"],
+                memory["cameras"],
+                memory["crossing"],
+                settings.temperature,
             )
             return *losses, refreshed(proxies, features, own, settings.momentum)
 
@@ -130,7 +159,7 @@ class ContrastStage(EncoderStage):
             }
             return losses, statistics | {"proxies": {"features": moved}}
 
-        return self.optimiser.descend(state, objective)
+        return self.optimiser.descend(state, objective, constants["pace"])
 
 
 def stages(config: Config, model: ReidModel, source: Source | None, target: Target) -> list[Stage]:

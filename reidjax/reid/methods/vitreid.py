@@ -12,7 +12,7 @@ from reidjax.reid.encoder import Encoder
 from reidjax.reid.identity_head import IdentityHead
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.model import ReidModel
-from reidjax.reid.pseudo_labelling import Branches, embed, pseudo_label, renumbered
+from reidjax.reid.pseudo_labelling import Branches, check, embed, pseudo_label, renumbered, round_metrics
 from reidjax.retrieval.ssg import ssg_labels
 from reidjax.settings import Count, InnerShare, Settings
 from reidjax.training.stage import Batch, Round, Stage
@@ -59,9 +59,11 @@ class GroupingStage(SourceStage):
         if index == 0:
             state = self.source_head.restarted(state, model, source.features, self.source_labels)
         radii = state.host.get("eps", np.full(source.features.shape[1], self.clustering.eps or 0, np.float32))
-        target, host, metrics = pseudo_label(
-            model, self.target, lambda features: self._cluster(features, source.normalised, radii), state.host
+        target, host = pseudo_label(
+            model, self.target, lambda features: self._cluster(features, source.normalised, radii)
         )
+        host |= check(host["labels"], state.host)
+        metrics = round_metrics(host["labels"], self.target.cameras, state.host)
         state = self.target_head.restarted(state, model, target.features, host["branch_labels"])
         return Round(state.updated(host=host), metrics)
 

@@ -1,0 +1,195 @@
+"""Finds the people among a site's images, however many images each has and however the cameras share them."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from reidjax.data.domains import TrackletLabels
+from reidjax.data.records import members
+from reidjax.retrieval import jaccard
+from reidjax.retrieval.centroids import camera_means, label_sums
+from reidjax.retrieval.clustering import dbscan
+from reidjax.retrieval.inputs import distinct_rows
+from reidjax.retrieval.neighbours import nearest_favouring_others
+from reidjax.retrieval.whitening import Vectors, explained_by, principal_components, whitening
+from reidjax.settings import Count, InnerShare, Settings
+from reidjax.vectors import unit_length
+
+Labels = Int[np.ndarray, " n"]
+Clusterer = Callable[[int], Labels]
+"""From k1 to each image's label."""
+
+COMPONENTS, FIRST_COMPONENTS = 384, 256
+# By how much another reach's silhouette must be better. Frames taken moments apart always make tight little
+# clusters, so a narrower one needs more.
+WIDER, NARROWER = 1.08, 1.25
+LEAST_REACH, MOST_REACH = 4, 160
+LEAST_IMAGES = 4
+
+
+class Clustering(Settings):
+    eps: InnerShare = 0.5
+    k1: Count = 20
+    """The reach of an image's neighbourhood, from which the search for the best one starts."""
+    k2: Count = 6
+    min_samples: Count = 4
+    fit_k1: bool = True
+    """Whether k1 follows the images per person. k2 and min_samples shrink with it."""
+    cameras: bool = True
+    """Whether the target's cameras are used, where it has them."""
+
+
+class Site(NamedTuple):
+    """What is known of some images besides their features."""
+
+    cameras: Labels
+    backgrounds: Float[np.ndarray, "n statistics"] | None = None
+    """Used where there is one camera, which may stand for many unknown ones."""
+    tracklets: TrackletLabels | None = None
+
+    def nuisance(self, vectors: Vectors) -> Vectors:
+        """The part of each row that comes from its camera, and not from its person."""
+        if self.backgrounds is not None and not self.cameras.any():
+            return explained_by(vectors, self.backgrounds)
+        return camera_means(vectors, self.cameras)[self.cameras]
+
+
+class People(NamedTuple):
+    labels: Labels
+    """-1 for an outlier."""
+    headcount: int
+    """How many people the clusters amount to."""
+    supported: int
+    """The same, of those with enough images to train on."""
+    silhouette: float
+    k1: int
+
+
+def find_people(features: Vectors, site: Site, settings: Clustering) -> People:
+    """Clusters once, whitens by the spread within those clusters, and clusters again.
+
+    The frames of a tracklet, like exact duplicates, are clustered as one.
+    """
+    units = _Units(features, site)
+    vectors, variances = principal_components(unit_length(features - site.nuisance(features)), COMPONENTS)
+    first = min(FIRST_COMPONENTS, len(vectors) // 4 + 8)
+    if site.tracklets is None:
+        # Without clusters to go by, the axes of most variance are damped by half.
+        rough = vectors[:, :first] / variances[:first] ** 0.25
+    else:
+        rough = vectors @ whitening(vectors, units.numbers)
+    k1 = max(min(LEAST_REACH, settings.k1), round(settings.k1 / units.frames))
+    labels = units.clusterer(rough, settings)(k1)
+    whitened = unit_length(vectors @ whitening(vectors, units.with_lone_tracklets(labels)))
+    cluster = units.clusterer(whitened, settings)
+    if settings.fit_k1:
+        k1 = _best_reach(k1, cluster, whitened, units.count)
+    labels = cluster(k1)
+    firsts, everyone = np.unique(units.numbers, return_index=True)[1], units.with_lone_tracklets(labels)
+    return People(
+        everyone,
+        _headcount(everyone, 2),
+        _headcount(labels, LEAST_IMAGES),
+        _silhouette(units.pooled(whitened), labels[firsts]),
+        round(k1 * units.frames),
+    )
+
+
+def _best_reach(k1: int, cluster: Clusterer, vectors: Vectors, units: int) -> int:
+    """The k1 whose clusters have the best silhouette, where any but the given one has to win clearly."""
+
+    @functools.cache
+    def merit(reach: int) -> float:
+        handicap = 1 if reach == k1 else WIDER if reach > k1 else NARROWER
+        return _silhouette(vectors, cluster(reach)) / handicap
+
+    best = max((each for each in (k1, k1 // 2, k1 // 4) if each >= min(k1, LEAST_REACH)), key=merit)
+    while best >= k1 and 2 * best <= min(MOST_REACH, units / 2) and merit(2 * best) > merit(best):
+        best *= 2
+    return best
+
+
+def _silhouette(vectors: Vectors, labels: Labels) -> float:
+    """The mean silhouette by cosine. An outlier's is 0."""
+    rows, sizes = np.flatnonzero(labels >= 0), np.bincount(labels + 1)[1:]
+    if np.count_nonzero(sizes) < 2:
+        return 0.0
+    means = label_sums(vectors, labels) / np.maximum(sizes, 1)[:, None].astype(np.float32)
+    sample = rows[:: 1 + len(rows) // 4000]
+    similarities, own, size = (
+        vectors[sample] @ means.T,
+        (np.arange(len(sample)), labels[sample]),
+        sizes[labels[sample]],
+    )
+    inside = (similarities[own] * size - 1) / np.maximum(size - 1, 1)
+    similarities[own] = -1
+    outside = similarities.max(1)
+    scores = (size > 1) * (inside - outside) / np.maximum(1 - np.minimum(inside, outside), 1e-6)
+    return float(scores.mean() * len(rows) / len(labels))
+
+
+def _headcount(labels: Labels, least: int) -> int:
+    """The perplexity of the clusters: their number if they are of one size, and near 1 if one holds most."""
+    sizes = np.bincount(labels + 1)[1:]
+    shares = sizes[sizes >= least] / max(1, sizes[sizes >= least].sum())
+    return round(np.exp(-shares @ np.log(shares))) if len(shares) else 0
+
+
+class _Units:
+    """What is clustered: tracklets where there are any, and otherwise distinct images."""
+
+    def __init__(self, features: Vectors, site: Site) -> None:
+        self._tracklets = site.tracklets
+        self.numbers = distinct_rows(features)[1] if site.tracklets is None else site.tracklets.numbers
+        self._sizes = np.bincount(self.numbers)
+        self.count = len(self._sizes)
+        self.frames = 1.0 if site.tracklets is None else len(features) / self.count
+        self._cameras = site.cameras[np.unique(self.numbers, return_index=True)[1]]
+
+    def pooled(self, vectors: Vectors) -> Vectors:
+        return unit_length(label_sums(unit_length(vectors), self.numbers))
+
+    def clusterer(self, vectors: Vectors, settings: Clustering) -> Clusterer:
+        pooled = self.pooled(vectors)
+        copies = self._sizes if self._tracklets is None else np.ones(self.count, int)
+        lists = np.empty((self.count, 0), int)
+
+        @functools.cache
+        def cluster(k1: int) -> Labels:
+            nonlocal lists
+            if lists.shape[1] < min(max(k1, settings.k2), self.count):
+                lists = nearest_favouring_others(pooled, self._cameras, max(2 * k1, settings.k2))
+            share = min(1, k1 / settings.k1)
+            k2 = max(1, round(share * settings.k2))
+            least = max(min(2, settings.min_samples), round(min(1, 2 * share) * settings.min_samples))
+            encoding = jaccard.encode_lists(pooled, lists, k1, k2)
+            labels = dbscan(encoding, settings.eps, least, copies, np.zeros(self.count, np.float32))
+            return self._apart(labels, pooled)[self.numbers]
+
+        return cluster
+
+    def _apart(self, labels: Labels, pooled: Vectors) -> Labels:
+        """Of tracklets that one camera saw at once, only the one most like its cluster stays in it."""
+        if self._tracklets is None or (spans := self._tracklets.spans) is None or labels.max() < 0:
+            return labels
+        closeness = (pooled * label_sums(pooled, labels)[labels]).sum(1)
+        for rows in members(labels.astype(np.int64) * (self._cameras.max() + 1) + self._cameras):
+            kept: list[int] = []
+            for row in rows[np.argsort(-closeness[rows], kind="stable")] if labels[rows[0]] >= 0 else ():
+                if ((spans[kept, 0] <= spans[row, 1]) & (spans[kept, 1] >= spans[row, 0])).any():
+                    labels[row] = -1
+                else:
+                    kept.append(row)
+        return labels
+
+    def with_lone_tracklets(self, labels: Labels) -> Labels:
+        """A tracklet that joins no cluster still shows one person."""
+        if self._tracklets is None:
+            return labels
+        lone = (labels < 0) & (self._sizes[self.numbers] > 1)
+        merged = labels.copy()
+        merged[lone] = labels.max() + 1 + np.unique(self.numbers[lone], return_inverse=True)[1]
+        return merged
