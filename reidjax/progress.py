@@ -26,7 +26,7 @@ def bar(title: str, total: int, done: int = 0, unit: str = "image") -> tqdm:
         maxinterval=60,
         smoothing=0,
         leave=False,
-        disable=_silent,
+        disable=_silent or (total, unit) == (0, "step"),
         dynamic_ncols=True,
     )
 

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from runs import arguments, metrics, saved, weights
+from runs import arguments, assert_same_weights, metrics, saved, signal_at, weights
 
 import reidjax
 from reidjax.cli import main
@@ -76,14 +76,26 @@ def test_a_site_of_five_people_is_calibrated_and_not_trained_on(site, tmp_path, 
     assert command(*words).out == printed.out
 
 
-def test_some_people_earn_some_of_the_rounds_at_some_of_the_rate(site, tmp_path, command, monkeypatch):
-    monkeypatch.setattr("reidjax.reid.evidence.LEAST_PEOPLE", 10)
-    settings = SHARED | TARGET | {"target.full_rate_images": "none", "target.rounds": 10, "target.rate": 3e-3}
-    command(*arguments("adapt", tmp_path, site[0], site[1]._replace(source=None), settings))
-    rounds = metrics(tmp_path)["rounds"]
-    share = max(each["people"] for each in rounds) / evidence.FULL_PEOPLE
-    assert 0.1 < share < 0.5 and len(rounds) == np.ceil(10 * share)
-    rates = list(read_scalars(tmp_path / "metrics.jsonl")["target/rate"].values())
+def test_some_people_earn_some_of_the_way_and_the_anchor_outlasts_a_stop(
+    site, tmp_path, command, monkeypatch
+):
+    monkeypatch.setattr(evidence, "FULL_PEOPLE", 100)
+    settings = SHARED | TARGET | {"target.full_rate_images": "none", "target.rate": 3e-3}
+    words = {
+        name: arguments("adapt", tmp_path / name, site[0], site[1]._replace(source=None), settings)
+        for name in "ab"
+    }
+    assert "of the change" in command(*words["a"]).err
+    rounds = metrics(tmp_path / "a")["rounds"]
+    share = max(each["people"] for each in rounds) / 100
+    assert 0.3 < share < 0.7 and len(rounds) == np.ceil(5 * share)
+    rates = list(read_scalars(tmp_path / "a" / "metrics.jsonl")["target/rate"].values())
     assert 0.6 * share < max(rates) / 3e-3 <= share and rates[-1] < 0.1 * max(rates)
-    before, after = scores(tmp_path)
+    before, after = scores(tmp_path / "a")
     assert after > before + 15
+
+    with monkeypatch.context() as patch:
+        signal_at(20, patch)
+        command(*words["b"], status=130)
+    command(*words["b"])
+    assert_same_weights(tmp_path / "a", tmp_path / "b")

@@ -144,8 +144,15 @@ def test_one_cluster_of_nearly_all_images_is_a_collapse():
 
 def test_a_model_moves_further_with_more_people_and_on_a_newer_site():
     shares = np.array(
-        [[Evidence(people, novelty, 0.2).share for people in (5, 100, 200, 2000)] for novelty in (0.1, 1)]
+        [[Evidence(people, novelty, 0.2, 1).share for people in (5, 100, 200, 2000)] for novelty in (0.1, 1)]
     )
     assert (shares[:, 0] == 0).all() and shares[1, -1] == 1
-    assert Evidence(2000, 1, 0.7).share == 0
+    assert Evidence(2000, 1, 0.7, 1).share == 0
+    assert (
+        0
+        < Evidence(2000, 1, 0.2, 0.1).kept
+        < Evidence(2000, 1, 0.2, 0.6).kept
+        < Evidence(2000, 1, 0.2, 0.9).kept
+        == 1
+    )
     assert (np.diff(shares[1]) > 0).all() and (shares[0, 1:] < shares[1, 1:]).all()

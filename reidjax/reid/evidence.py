@@ -14,6 +14,8 @@ KNOWN_SHIFT, NEW_SHIFT = 0.03, 0.2
 LEAST_NOVELTY = 0.04
 # Past these silhouettes, clusters are runs of near copies, or people whom the model tells apart already.
 ROUGH, CLEAN = 0.42, 0.58
+# Where nobody crosses, look-alikes still join up to 0.6 of the clusters across cameras.
+FULL_CROSSING, LEAST_TRUST = 0.8, 0.4
 
 
 class Evidence(NamedTuple):
@@ -22,13 +24,20 @@ class Evidence(NamedTuple):
     """From near 0 on the site that the model was trained on, to 1 on one that it has never seen."""
     silhouette: float
     """Of the clusters before any training."""
+    crossing: float
+    """The share of those clusters that several cameras see."""
 
     @property
     def share(self) -> float:
-        """Of the full learning rate, and of all rounds. With few people, training only does harm."""
+        """Of the full learning rate. With few people, training only does harm."""
         share = min(1, self.people / FULL_PEOPLE) * np.sqrt(self.novelty)
         share *= np.clip((CLEAN - self.silhouette) / (CLEAN - ROUGH), 0, 1)
         return float(share) if share >= LEAST_PEOPLE / FULL_PEOPLE else 0.0
+
+    @property
+    def kept(self) -> float:
+        """Of the way from a ReID model to the trained one. Without people who cross, it forgets cameras."""
+        return self.share * float(np.clip((self.crossing / FULL_CROSSING) ** 2, LEAST_TRUST, 1))
 
     def __str__(self) -> str:
         site = "new to" if self.novelty > 2 / 3 else "partly new to" if self.novelty > 1 / 3 else "known to"

@@ -11,6 +11,7 @@ from reidjax import parallel
 from reidjax.data.domains import Target
 from reidjax.data.images import Pixels
 from reidjax.reid.model import ReidModel
+from reidjax.retrieval.people import share_across_cameras
 from reidjax.training.stage import Collapse
 from reidjax.training.state import HostState
 
@@ -49,8 +50,7 @@ def round_metrics(
     clusters = len(np.unique(labels[clustered]))
     metrics: dict[str, float] = {"clusters": clusters, "outliers": int((~clustered).sum())}
     if cameras.max() > 0 and clusters:
-        views = np.unique(np.stack([labels, cameras], axis=1)[clustered], axis=0)
-        metrics["across_cameras"] = float((np.bincount(views[:, 0]) > 1).sum() / clusters)
+        metrics["across_cameras"] = share_across_cameras(labels, cameras)
     if "labels" in before:
         both = clustered & (before["labels"] >= 0)
         metrics["agreement"] = (

@@ -73,7 +73,7 @@ class Survey:
         variables = unflatten_dict(flatten_dict(model.variables, sep="/") | arrays, sep="/")
         return (
             Calibrated(replace(model, variables=variables).with_untrained_novelty(novelty), normalised),
-            Evidence(int(found["supported"]), novelty, float(found["silhouette"])),
+            Evidence(int(found["supported"]), novelty, float(found["silhouette"]), float(found["crossing"])),
         )
 
 

@@ -65,6 +65,8 @@ class People(NamedTuple):
     supported: int
     """The same, of those with enough images to train on."""
     silhouette: float
+    crossing: float
+    """The share of the clusters that several cameras see, or 1 where there is one camera."""
     k1: int
 
 
@@ -94,6 +96,7 @@ def find_people(features: Vectors, site: Site, settings: Clustering) -> People:
         _headcount(everyone, 2),
         _headcount(labels, LEAST_IMAGES),
         _silhouette(units.pooled(whitened), labels[firsts]),
+        share_across_cameras(labels, site.cameras) if site.cameras.any() else 1.0,
         round(k1 * units.frames),
     )
 
@@ -129,6 +132,11 @@ def _silhouette(vectors: Vectors, labels: Labels) -> float:
     outside = similarities.max(1)
     scores = (size > 1) * (inside - outside) / np.maximum(1 - np.minimum(inside, outside), 1e-6)
     return float(scores.mean() * len(rows) / len(labels))
+
+
+def share_across_cameras(labels: Labels, cameras: Labels) -> float:
+    views = np.bincount(np.unique(np.stack([labels, cameras])[:, labels >= 0], axis=1)[0])
+    return float((views > 1).sum() / max(1, np.count_nonzero(views)))
 
 
 def _headcount(labels: Labels, least: int) -> int:

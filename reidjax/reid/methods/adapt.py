@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import jax
 import numpy as np
+import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
 from reidjax import parallel, progress
 from reidjax.data.domains import Source, Target
 from reidjax.data.sampling import BatchStream, Seed
+from reidjax.model_folder import find_model
 from reidjax.reid.config import IdentitySchedule, ReidSettings
 from reidjax.reid.encoder import Encoder
 from reidjax.reid.encoder_stage import EncoderStage
@@ -55,9 +59,11 @@ class ContrastStage(EncoderStage):
 
     name, outcome = "target", "adapted"
 
-    def __init__(self, config: Config, encoder: Encoder, target: Target) -> None:
+    def __init__(self, config: Config, encoder: Encoder, target: Target, anchored: bool) -> None:
+        """`anchored` says that the stage starts from a ReID model, and so has something to forget."""
         super().__init__(config, config.target, encoder, len(target))
         self.clustering, self.contrast = config.clustering, config.contrast
+        self.anchored = anchored
         self.survey = Survey(target, config.clustering)
         self.target = self.survey.target
         # A slot costs time at every step, and no proxy needs to be of one image.
@@ -80,7 +86,7 @@ class ContrastStage(EncoderStage):
         )
 
     def planned_rounds(self, host: HostState) -> int:
-        return math.ceil(float(host.get("share", 1)) * self.rounds)
+        return math.ceil(float(host.get("kept", 1)) * self.rounds)
 
     def begin_round(self, index: int, state: StageState) -> Round:
         model, before, cameras = self.model(state), state.host, self.target.cameras
@@ -91,15 +97,12 @@ class ContrastStage(EncoderStage):
             (calibrated, features), evidence = self.survey.calibrate(model, embedded, host)
             state = self.optimiser.restarted(state, "encoder", calibrated.variables["params"])
             state = state.updated({"batch_stats": calibrated.variables["batch_stats"]})
-            host |= {"novelty": np.array(evidence.novelty), "first_silhouette": host["silhouette"]}
+            host["novelty"] = np.array(evidence.novelty)
+            host["first"] = np.array([evidence.silhouette, evidence.crossing])
         if self.schedule.full_rate_images is None:
-            # A better model finds more of the people, so the share may grow from round to round.
-            evidence = Evidence(
-                count, *(float((before | host)[key]) for key in ("novelty", "first_silhouette"))
-            )
-            host["share"] = np.array(max(evidence.share, float(before.get("share", 0))))
-            if host["share"] != before.get("share"):
-                progress.say(f"{evidence}: {self._decision(host)}")
+            host |= self._plan(count, before | host)
+            if index == 0 and self.anchored and 0 < host["kept"] < 1:
+                host |= flatten_dict({"anchor": calibrated.variables}, sep=":")
         rounds = self.planned_rounds(host)
         proxies = host["proxies"] = assign_proxies(labels, cameras, self.capacity)
         memory, owners = memory_of(unit_length(features), labels, cameras, proxies, self.capacity)
@@ -111,8 +114,11 @@ class ContrastStage(EncoderStage):
         )
 
     def finish(self, state: StageState) -> ReidModel:
-        """Checks the last model as every round's was, and gives its necks the statistics of clean images."""
+        """Goes back towards the anchor, checks that model as every round's was, and fits its necks."""
         model, host = self.model(state), state.host
+        if anchor := unflatten_dict(host, sep=":").get("anchor"):
+            between = optax.incremental_update(model.variables, anchor, float(host["kept"]))
+            model = replace(model, variables=jax.tree.map(np.float32, between))
         if rounds := self.planned_rounds(host):
             embedded, found = self.survey.people(model, self._eps_share(rounds, host))
             check(found["labels"], host)
@@ -122,10 +128,19 @@ class ContrastStage(EncoderStage):
     def _eps_share(self, index: int, host: HostState) -> float:
         return 1 - self.clustering.tightening * index / max(1, self.planned_rounds(host))
 
-    def _decision(self, host: HostState) -> str:
-        if not (rounds := self.planned_rounds(host)):
-            return "calibrating only, since that is too little to train on"
-        return f"training for {rounds} of {self.rounds} rounds, at {host['share']:.0%} of the learning rate"
+    def _plan(self, count: int, host: HostState) -> HostState:
+        """The shares of the rate and of the way. They grow where a better model finds more of the people."""
+        evidence = Evidence(count, float(host["novelty"]), *host["first"])
+        share = max(evidence.share, float(host.get("share", 0)))
+        kept = max(evidence.kept if self.anchored else share, float(host.get("kept", 0)))
+        plan = {"share": np.array(share), "kept": np.array(kept)}
+        rounds = self.planned_rounds(plan)
+        if not rounds:
+            progress.say(f"{evidence}: calibrating only, since there is too little to learn from")
+        elif "kept" not in host or rounds != self.planned_rounds(host):
+            back = f", and keeping {kept:.0%} of the change" if self.anchored and kept < 1 else ""
+            progress.say(f"{evidence}: training {rounds} rounds at {share:.0%} of the learning rate{back}")
+        return plan
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         labels = np.where(host["proxies"] >= 0, host["labels"], -1)
@@ -164,4 +179,6 @@ class ContrastStage(EncoderStage):
 
 def stages(config: Config, model: ReidModel, source: Source | None, target: Target) -> list[Stage]:
     first: list[Stage] = [SourceStage(config, config.source, model.encoder, source)] if source else []
-    return [*first, ContrastStage(config, model.encoder, target)]
+    continued = config.model.weights and find_model(config.model.weights)
+    trained = bool(continued or (source and config.source.rounds))
+    return [*first, ContrastStage(config, model.encoder, target, trained)]
