@@ -21,7 +21,7 @@ from reidjax.backbones.vit import ViTConfig
 from reidjax.keypoints.networks.unet import UNet
 from reidjax.nn.precision import device_policy
 
-POLICY, TURNS, STEPS = device_policy("auto"), 7, 2
+POLICY, TURNS, STEPS = device_policy("auto"), 5, 2
 FLAX_NORM = functools.partial(nn.LayerNorm, use_fast_variance=False)
 LIBRARY = {
     "ViT": {
