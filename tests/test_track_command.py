@@ -15,6 +15,7 @@ from PIL import Image
 import reidjax
 from reidjax.data.synthetic.scene import write_scene
 from reidjax.tracking.cameras import open_cameras
+from reidjax.tracking.detectors import Detection
 from reidjax.tracking.footage.mot import read_rows, write_rows
 from reidjax.tracking.footage.video import Video
 from reidjax.tracking.job import TrackingJob
@@ -173,7 +174,9 @@ def test_a_detector_is_given_each_picture(trained, tmp_path):
     job = TrackingJob(
         open_cameras([video], None, None, detector=True), tmp_path / "out", link=False, online=True
     )
-    job.run(reidjax.load(trained), lambda pictures: list(map(bright_block, pictures)))
+    detection = Detection(None, tmp_path / "out/detections", 0.5, "auto", rate=10)
+    detection.detector = lambda pictures: list(map(bright_block, pictures))
+    job.run(reidjax.load(trained), detection)
     np.testing.assert_array_equal(read_rows(tmp_path / "out/walk.txt")[0].boxes, read_rows(expected)[0].boxes)
 
 

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.model_folder import find_model
     from reidjax.reid.model import load
     from reidjax.tracking.cameras import is_footage, open_cameras
-    from reidjax.tracking.detectors.transformers import TransformersDetector
+    from reidjax.tracking.detectors import Detection
     from reidjax.tracking.job import TrackingJob
 
     if is_footage(Path(arguments.model).expanduser()) and not find_model(arguments.model):
@@ -70,9 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     job = TrackingJob(cameras, Path(arguments.out).expanduser(), link, **options)
     model = load(arguments.model, arguments.precision)
-    summary = job.run(
-        model, TransformersDetector(arguments.detector, job.min_score) if arguments.detector else None
-    )
+    detection = Detection(arguments.detector, job.out / "detections", job.min_score, arguments.precision)
+    summary = job.run(model, detection)
     print(json.dumps(summary, indent=2) if arguments.json else _described(summary, job.out))
 
 

@@ -11,7 +11,7 @@ from reidjax.errors import UserError
 from reidjax.reid.model import ReidModel
 from reidjax.tracking.boxes import Detections, Picture, cut_out, usable, with_square_pixels
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.detectors import Detector
+from reidjax.tracking.detectors import Detection, Detector
 from reidjax.tracking.footage.frames import BrokenOff, Frame
 from reidjax.tracking.tracklets import Recorder
 
@@ -34,7 +34,7 @@ class Followed:
         return self.last and self.last - self.first + 1
 
 
-def follow(camera: Camera, model: ReidModel, detect: Detector | None, min_score: float) -> Followed:
+def follow(camera: Camera, model: ReidModel, detection: Detection | None, min_score: float) -> Followed:
     """Tracks to the end of the footage, to where it breaks off, or until it is stopped."""
     followed = Followed(Recorder(min_score))
     waiting: list[tuple[int, float, Detections, list[Picture]]] = []
@@ -53,7 +53,7 @@ def follow(camera: Camera, model: ReidModel, detect: Detector | None, min_score:
     try:
         try:
             count = 0
-            for frame, found in _detected(camera, detect, min_score, followed.warnings):
+            for frame, found in _detected(camera, detection, min_score, followed.warnings):
                 if count + len(found.boxes) > BATCH or len(waiting) == 4 * BATCH:
                     flush()
                     count = 0
@@ -72,7 +72,7 @@ def follow(camera: Camera, model: ReidModel, detect: Detector | None, min_score:
 
 
 def _detected(
-    camera: Camera, detect: Detector | None, min_score: float, warnings: list[str]
+    camera: Camera, detection: Detection | None, min_score: float, warnings: list[str]
 ) -> Iterator[tuple[Frame, Detections]]:
     """Each frame with its usable boxes. What the user should know of them goes into `warnings`."""
     rows, damaged = camera.detections, camera.footage.damaged
@@ -81,8 +81,8 @@ def _detected(
         with progress.bar(camera.name, camera.footage.length, unit="frame") as bar:
             for frame in camera.footage.frames():
                 if rows is None:
-                    assert detect is not None
-                    boxes, scores = _found(detect, frame)
+                    assert detection is not None
+                    boxes, scores = _found(detection.detector, frame)
                 else:
                     _, _, boxes, scores = rows.take(rows.at(frame.number))
                 kept = usable(boxes, frame.picture)

@@ -16,7 +16,7 @@ from reidjax.reid.model import ReidModel
 from reidjax.tracking import pictures
 from reidjax.tracking.association import MIN_SCORE
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.detectors import Detector
+from reidjax.tracking.detectors import Detection
 from reidjax.tracking.following import Followed, follow
 from reidjax.tracking.footage.mot import MotRows, write_rows
 from reidjax.tracking.joining import filled
@@ -71,14 +71,14 @@ class TrackingJob:
     def _outputs(self) -> Outputs:
         return Outputs(self.out)
 
-    def run(self, model: ReidModel, detect: Detector | None = None) -> dict[str, Any]:
+    def run(self, model: ReidModel, detection: Detection | None = None) -> dict[str, Any]:
         """Writes the results, and returns what `--json` prints. If it is stopped, tracks so far are kept."""
         self.out.mkdir(parents=True, exist_ok=True)
         # A folder that cannot be written to should fail before the work.
         tempfile.TemporaryFile(dir=self.out).close()
         tracked: list[_Tracked] = []
         try:
-            self._follow(model, detect, tracked)
+            self._follow(model, detection, tracked)
         except BaseException:
             if tracked:
                 self._write(tracked)
@@ -98,11 +98,11 @@ class TrackingJob:
                 pictures.write_video(self._outputs.video(each.camera), each.camera, each.followed.last, rows)
         return summary
 
-    def _follow(self, model: ReidModel, detect: Detector | None, tracked: list[_Tracked]) -> None:
+    def _follow(self, model: ReidModel, detection: Detection | None, tracked: list[_Tracked]) -> None:
         """Adds each camera to `tracked`. One whose input is at fault does not stop the others."""
         mistakes = []
         for camera in self.cameras:
-            followed = follow(camera, model, detect, self.min_score)
+            followed = follow(camera, model, detection, self.min_score)
             if followed.last or not followed.stopped_by:
                 tracked.append(_Tracked(camera, followed, self.online))
             for warning in followed.warnings:
