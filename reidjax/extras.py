@@ -9,7 +9,7 @@ _EXTRAS = {
     "av": ("video", "Reading and writing video"),
     "trackeval": ("scoring", "Scoring tracks"),
     "onnx": ("onnx", "Exporting to ONNX"),
-    "onnxruntime": ("onnx", "Exporting to ONNX"),
+    "onnxruntime": ("onnx", "An ONNX file"),
     "tensorflow_datasets": ("tfds", "Preparing a set"),
     "torch": ("detector", "A detector"),
     "transformers": ("detector", "A detector"),

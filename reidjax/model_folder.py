@@ -92,6 +92,12 @@ def model_kind(path: files.PathLike) -> str:
     return _read_card(path)[0]["kind"]
 
 
+def model_identity(path: files.PathLike) -> dict[str, Any]:
+    """All that decides a model's outputs."""
+    card = _read_card(path)[0]
+    return {key: card[key] for key in ("weights_sha256", "architecture", "preprocessing") if key in card}
+
+
 def read_model(path: files.PathLike, kind: type[Kind]) -> tuple[Kind, dict[str, Any]]:
     """The card and the variables of a model, which has to be of this kind. Any kind is a plain `Card`."""
     values, folder = _read_card(path)

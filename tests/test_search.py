@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import reidjax
+from reidjax.model_folder import model_identity
 from reidjax.retrieval import search as searching
-from reidjax.retrieval.embeddings import Embeddings, model_identity, read_embeddings, write_embeddings
+from reidjax.retrieval.embeddings import Embeddings, read_embeddings, write_embeddings
 from reidjax.retrieval.search import search
 
 

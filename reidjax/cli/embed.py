@@ -18,19 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from reidjax import files
+    from reidjax.reid.embedder import load_embedder
     from reidjax.reid.gallery import embed_gallery
-    from reidjax.reid.model import load
-    from reidjax.retrieval.embeddings import is_embeddings, model_identity, root_from, write_embeddings
+    from reidjax.retrieval.embeddings import is_embeddings, root_from, write_embeddings
 
     if not arguments.out.lower().endswith(".npz"):
         raise UserError(f"--out must end in .npz, unlike {arguments.out}.")
     files.check_replaceable(arguments.out, "a file of embeddings", is_embeddings)
-    model = load(arguments.model, arguments.precision)
+    model = load_embedder(arguments.model, arguments.precision)
     check_files(arguments.images)
     paths = listed_images(arguments.images)
     cameras = listed_cameras(arguments.images, paths, arguments)
     with files.writing(arguments.out) as file:
         gallery = embed_gallery(model, paths, cameras)
         gallery = gallery._replace(root=root_from(arguments.out, gallery.root))
-        write_embeddings(file, gallery, model_identity(arguments.model))
+        write_embeddings(file, gallery, model.identity)
     print(f"{arguments.out}: {len(gallery.paths):,} images, {model.dimensions} dimensions")

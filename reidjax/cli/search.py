@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.reid.model import load
     from reidjax.reid.search_report import search_report
     from reidjax.report.page import check_name
-    from reidjax.retrieval.embeddings import model_identity, read_embeddings
+    from reidjax.retrieval.embeddings import read_embeddings
     from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.search import search, search_by_camera
 
@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
     # Before the gallery, which can take minutes.
     features = model.embed(images)
     if stored:
-        gallery = read_embeddings(arguments.gallery, model_identity(arguments.model), model.dimensions)
+        gallery = read_embeddings(arguments.gallery, model.identity, model.dimensions)
     else:
         paths = listed_images(arguments.gallery)
         cameras = listed_cameras(arguments.gallery, paths, arguments) if arguments.by_camera else None

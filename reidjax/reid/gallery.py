@@ -13,7 +13,7 @@ from reidjax.data.packed import PackedImage
 from reidjax.data.prepared import is_prepared, read_prepared
 from reidjax.data.records import SPLITS, ImageFile
 from reidjax.errors import UserError
-from reidjax.reid.model import ReidModel
+from reidjax.reid.embedder import Embedder
 from reidjax.retrieval.embeddings import Embeddings
 
 # Another precision or device moves an image's feature by less than this cosine allows.
@@ -21,7 +21,7 @@ SAME_IMAGE = 0.995
 
 
 def embed_gallery(
-    model: ReidModel, paths: Sequence[ImageFile], cameras: np.ndarray | None = None
+    model: Embedder, paths: Sequence[ImageFile], cameras: np.ndarray | None = None
 ) -> Embeddings:
     """Embeds the images that can be read, and names the others."""
     scan = Scan(paths, model.size)
@@ -37,9 +37,7 @@ def embed_gallery(
     )
 
 
-def find_images(
-    model: ReidModel, gallery: Embeddings, rows: Iterable[int], near: str
-) -> dict[int, ImageFile]:
+def find_images(model: Embedder, gallery: Embeddings, rows: Iterable[int], near: str) -> dict[int, ImageFile]:
     """The images of those rows for which the very file that was embedded is found.
 
     A path may since have come to name another picture, so each is checked. Files may have moved too, so
@@ -68,7 +66,7 @@ def _packed_images(root: str) -> dict[str, ImageFile]:
     return {}
 
 
-def _unchanged(model: ReidModel, gallery: Embeddings, candidates: dict[int, ImageFile]) -> list[int]:
+def _unchanged(model: Embedder, gallery: Embeddings, candidates: dict[int, ImageFile]) -> list[int]:
     digests = {}
     for row, image in candidates.items():
         with suppress(UserError):

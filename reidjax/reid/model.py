@@ -1,6 +1,5 @@
 """A trained ReID model, ready to embed images."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -10,12 +9,12 @@ import numpy as np
 from jaxtyping import Float
 
 from reidjax import parallel
-from reidjax.data.broken import refuse_broken
-from reidjax.data.images import ImageLike, Pixels, Scan, Size, listed, noise, subset
+from reidjax.data.images import Pixels, Size, noise, subset
 from reidjax.files import PathLike
-from reidjax.model_folder import Card, read_model, write_model
+from reidjax.model_folder import Card, model_identity, read_model, write_model
 from reidjax.nn.forward import forward
 from reidjax.nn.precision import Precision, device_policy
+from reidjax.reid.embedder import Embedder
 from reidjax.reid.encoder import NECK_EPS, Architecture, Encoder, Preprocessing
 
 
@@ -34,10 +33,12 @@ class ReidCard(Card):
 
 
 @dataclass(frozen=True, eq=False)
-class ReidModel:
+class ReidModel(Embedder):
     encoder: Encoder
     variables: dict[str, Any] = field(repr=False)
     """Linen's `params` and `batch_stats`, and `calibration` in a calibrated model."""
+    identity: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    """Empty unless the model is as it was loaded."""
 
     @property
     def size(self) -> Size:
@@ -53,17 +54,6 @@ class ReidModel:
     def untrained_novelty(self) -> float:
         """How new its site still is to the backbone, from 0 to 1, though the necks have been fitted to it."""
         return float(np.sum(self.variables.get("calibration", {}).get("novelty", 0)))
-
-    def embed(self, images: ImageLike | Iterable[ImageLike]) -> Float[np.ndarray, "n d"]:
-        """Unit-length float32 features, one row for each path, PIL image or uint8 RGB array.
-
-        Images may differ in size. The dot product of two rows is the images' similarity.
-        If any cannot be read, one `UserError` names them all.
-        """
-        scan = Scan(listed(images), self.size)
-        features = self.embed_pixels(scan)
-        refuse_broken(scan.broken)
-        return features
 
     def embed_pixels(self, pixels: Pixels) -> Float[np.ndarray, "n d"]:
         """Embeds images of the model's size, on this host alone."""
@@ -125,4 +115,6 @@ class ReidModel:
 def load(path: PathLike, precision: Precision = "auto") -> ReidModel:
     """As `reidjax.load`, for a ReID model alone."""
     card, variables = read_model(path, ReidCard)
-    return ReidModel(Encoder(card.architecture, card.preprocessing, device_policy(precision)), variables)
+    model = ReidModel(Encoder(card.architecture, card.preprocessing, device_policy(precision)), variables)
+    model.identity.update(model_identity(path))
+    return model

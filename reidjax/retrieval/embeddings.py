@@ -18,7 +18,6 @@ from numpy.lib import format as npy
 from reidjax import files, progress
 from reidjax.data.records import ImageFile
 from reidjax.errors import UserError
-from reidjax.model_folder import CARD, find_model
 
 SAMPLED_ROWS = 256
 # A zip member's own header ends with the lengths of its name and its extra field, which follow it.
@@ -41,14 +40,6 @@ class Embeddings(NamedTuple):
     """The folder that relative paths start from, or the prepared set that they are names in."""
     cameras: np.ndarray | None = None
     """The name of each image's camera, which is empty where it is unknown."""
-
-
-def model_identity(model: files.PathLike) -> dict[str, Any]:
-    """All that decides the features of a model that has been loaded from `model`."""
-    folder = find_model(model)
-    assert folder is not None
-    card = files.read_json(folder / CARD)
-    return {key: card[key] for key in ("weights_sha256", "architecture", "preprocessing")}
 
 
 def root_from(path: files.PathLike, root: str | None) -> str | None:
