@@ -5,7 +5,9 @@ reidjax train --config adapt:tiny --source LABELLED --target CROPS --workdir W
 
 from ml_collections import ConfigDict
 
+from reidjax.config_dict import whole
 from reidjax.configs.common import RATES, starting_point
+from reidjax.reid.methods.adapt import Config
 
 
 def get_config(size: str) -> ConfigDict:
@@ -16,4 +18,4 @@ def get_config(size: str) -> ConfigDict:
         "base": {"rounds": 24, "steps": 100, "layer_decay": 0.85, "people": 32},
     }
     config.target = {"passes": 4, "full_rate_images": None, "rate": 1.5 * RATES[size], **length[size]}
-    return config
+    return whole(config, Config, "adapt")

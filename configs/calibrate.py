@@ -5,8 +5,10 @@ reidjax train --config calibrate --config.model.weights=MODEL --target CROPS --w
 
 from ml_collections import ConfigDict
 
+from reidjax.config_dict import whole
 from reidjax.configs.common import starting_point
+from reidjax.reid.methods.calibrate import Config
 
 
 def get_config(size: str) -> ConfigDict:
-    return starting_point("calibrate", size)
+    return whole(starting_point("calibrate", size), Config, "calibrate")

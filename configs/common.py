@@ -19,7 +19,7 @@ WIDTHS = {"tiny": 192, "small": 384, "base": 768}
 
 def starting_point(method: str, size: str) -> ConfigDict:
     """A model and a short stage on the source. Settings not named here keep their defaults."""
-    config = ConfigDict({"method": method, "seed": 0, "model": MODELS[size]})
+    config = ConfigDict({"method": method, "model": MODELS[size]})
     config.model.update(
         branches=("body", "upper", "lower"), pooling="class", drop_path=0.0 if size == "tiny" else 0.1
     )

@@ -2,7 +2,9 @@
 
 from ml_collections import ConfigDict
 
+from reidjax.config_dict import whole
 from reidjax.configs import adapt
+from reidjax.reid.methods.adapt import Config
 
 
 def get_config(size: str) -> ConfigDict:
@@ -10,4 +12,4 @@ def get_config(size: str) -> ConfigDict:
     config.model.update(weights=None, depth=None, height=64, width=32)
     config.source.update(steps=600, passes=60, rate=2e-3)
     config.target.update(rounds=8, steps=100, rate=1e-3, layer_decay=1.0, full_rate_images=0)
-    return config
+    return whole(config, Config, "demo")

@@ -5,6 +5,9 @@ reidjax train --config regcyclegan:tiny --source COCO_KEYPOINTS --target CROPS -
 
 from ml_collections import ConfigDict
 
+from reidjax.config_dict import whole
+from reidjax.keypoints.methods.regcyclegan import Config
+
 MODELS = {
     "tiny": {
         "height": 128,
@@ -34,7 +37,7 @@ LENGTHS = {"tiny": (1, 1), "small": (4, 2), "base": (4, 4)}
 
 def get_config(size: str) -> ConfigDict:
     wider, longer = LENGTHS[size]
-    config = ConfigDict({"method": "regcyclegan", "seed": 0, "model": MODELS[size]})
+    config = ConfigDict({"method": "regcyclegan", "model": MODELS[size]})
     config.source = {
         "rounds": 6 * longer,
         "steps": 1000,
@@ -51,4 +54,4 @@ def get_config(size: str) -> ConfigDict:
         "rate": 5e-4,
     }
     config.retrain = config.source.to_dict() | {"rounds": 0, "rate": 1e-3}
-    return config
+    return whole(config, Config, "regcyclegan")

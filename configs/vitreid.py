@@ -5,7 +5,9 @@ reidjax train --config vitreid:tiny --source LABELLED --target CROPS --workdir W
 
 from ml_collections import ConfigDict
 
+from reidjax.config_dict import whole
 from reidjax.configs.common import RATES, starting_point
+from reidjax.reid.methods.vitreid import Config
 
 
 def get_config(size: str) -> ConfigDict:
@@ -29,4 +31,4 @@ def get_config(size: str) -> ConfigDict:
             "rate": 1.5 * RATES[size],
             "layer_decay": 0.8,
         }
-    return config
+    return whole(config, Config, "vitreid")

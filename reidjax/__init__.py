@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from reidjax.errors import UserError
 
 if TYPE_CHECKING:
-    from reidjax.api import load
+    from reidjax.api import load, train
+    from reidjax.config import get_config
     from reidjax.retrieval.clustering import pseudo_labels
     from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.scores import evaluate_retrieval
@@ -18,9 +19,11 @@ __all__ = [
     "UserError",
     "evaluate_retrieval",
     "fuse_frames",
+    "get_config",
     "link_tracklets",
     "load",
     "pseudo_labels",
+    "train",
 ]
 
 # Importing JAX takes a second, which `reidjax --help` should not pay.
@@ -28,9 +31,11 @@ _HOMES = {
     "Tracker": "reidjax.tracking.tracker",
     "evaluate_retrieval": "reidjax.retrieval.scores",
     "fuse_frames": "reidjax.retrieval.fusion",
+    "get_config": "reidjax.config",
     "link_tracklets": "reidjax.tracking.linking",
     "load": "reidjax.api",
     "pseudo_labels": "reidjax.retrieval.clustering",
+    "train": "reidjax.api",
 }
 
 

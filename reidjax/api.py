@@ -1,36 +1,24 @@
 """What serves every product alike: loading, training, evaluating and exporting."""
 
 import importlib
-import pkgutil
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
+import jax
 from etils import epath
 
+from reidjax.config import ConfigLike, resolve
 from reidjax.data.argument import DataArgument
 from reidjax.errors import UserError
 from reidjax.export import GRAPH_FORMATS
 from reidjax.files import PathLike
 from reidjax.keypoints.model import KeypointModel
-from reidjax.keypoints.task import TASK as KEYPOINTS
 from reidjax.model_folder import model_kind
 from reidjax.nn.precision import Precision
 from reidjax.reid.model import ReidModel
-from reidjax.reid.task import TASK as REID
-from reidjax.settings import build
-from reidjax.training.task import Method, Task
+from reidjax.tasks import task_of
 
 if TYPE_CHECKING:
     from reidjax.training.run import Result
-
-TASKS = {"reid": REID, "keypoints": KEYPOINTS}
-"""By the `kind` in `model.json`."""
-
-
-def task_of(model: PathLike) -> Task:
-    if (kind := model_kind(model)) not in TASKS:
-        raise UserError(f"The model {model} is of the unknown kind {kind!r}. Upgrade reidjax.")
-    return TASKS[kind]
 
 
 def load(path: PathLike, precision: Precision = "auto") -> ReidModel | KeypointModel:
@@ -42,27 +30,39 @@ def load(path: PathLike, precision: Precision = "auto") -> ReidModel | KeypointM
     return task_of(path).load(path, precision)
 
 
-def find_method(name: Any) -> tuple[Task, Method]:
-    for task in TASKS.values():
-        if name in (
-            each.name for each in pkgutil.iter_modules(importlib.import_module(task.methods).__path__)
-        ):
-            return task, cast(Method, importlib.import_module(f"{task.methods}.{name}"))
-    raise UserError(f"The config's `method` is {name!r}, and there is no such method.")
-
-
 def train(
-    values: Mapping[str, Any],
-    source: DataArgument,
-    target: DataArgument,
-    workdir: PathLike,
-    chosen: Collection[str] = (),
-) -> "Result":
-    """Trains or resumes. Scores are on the target's test images, or on the source's if there is no target."""
+    config: ConfigLike = "adapt", source: Any = None, target: Any = None, *, workdir: PathLike
+) -> ReidModel | KeypointModel:
+    """Trains a model, or resumes the run in `workdir`, as `reidjax train` does.
+
+    Args:
+        config: What `get_config` returns, or a name or file that it takes.
+        source: Labelled data.
+        target: The data to adapt to. Its labels only score the result.
+        workdir: Where checkpoints, `metrics.json` and `model/` go.
+    """
+    return run_training(config, source, target, workdir).load_model()
+
+
+def run_training(config: ConfigLike, source: Any, target: Any, workdir: PathLike) -> "Result":
+    """Scores are on the target's test images, or on the source's if there is no target."""
     from reidjax.training.run import run  # Orbax and Grain are slow to import, and `load` needs neither.
 
-    task, method = find_method(values.get("method"))
-    return run(task, method, build(method.Config, values), source, target, workdir, chosen)
+    task, method, settings, chosen = resolve(config)
+    try:
+        return run(task, method, settings, _data(source), _data(target), workdir, chosen)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        # Orbax has the same code for a full disk, which the checkpoints have put into words by now.
+        if isinstance(error, UserError) or "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            "The device ran out of memory. Set --config.recompute=true, lower the batch (each stage's "
+            "people or images), or take a smaller size."
+        ) from None
+
+
+def _data(given: Any) -> DataArgument:
+    return given if isinstance(given, DataArgument) else DataArgument(given)
 
 
 def export(model: PathLike, kind: str, out: epath.Path) -> str:

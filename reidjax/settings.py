@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
+from pydantic.fields import FieldInfo
 
 from reidjax.errors import UserError
 
@@ -29,6 +30,17 @@ class Settings(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+FIELD_WORDS = {
+    ("lr", "learning_rate", "base_lr"): ("rate",),
+    ("batch", "batch_size", "batchsize"): ("people", "images"),
+    ("epoch", "epochs", "num_epochs", "max_epochs"): ("rounds", "passes"),
+    ("iters", "iterations", "num_steps", "max_steps"): ("rounds", "steps"),
+    ("num_instances", "instances"): ("images",),
+    ("wd", "weight_decay"): ("decay",),
+    ("optimizer",): ("optimiser",),
+}
+"""What other libraries call some settings, and the settings that decide the same here."""
+
 Kind = TypeVar("Kind", bound=Settings)
 
 
@@ -40,15 +52,44 @@ def build(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
         error = failure.errors()[0]
     name = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, list(_names(kind)), n=1, cutoff=0.5)
-        raise UserError(f"There is no setting '{name}'." + (f" Did you mean '{close[0]}'?" if close else ""))
+        raise UserError(no_such_setting(kind, name))
     if error["type"] == "missing":
         raise UserError(f"The setting '{name}' is missing.")
-    raise UserError(f"The setting '{name}' cannot be {error['input']!r}: {error['msg']}.")
+    raise _bad_value(name, error)
 
 
-def _names(kind: type[Settings]) -> Iterator[str]:
+def converted(kind: type[Settings], name: str, value: Any, path: str) -> Any:
+    """One setting's value in its own type. `path` is what a message calls the setting."""
+    try:
+        return pydantic.TypeAdapter(kind.model_fields[name].rebuild_annotation()).validate_python(value)
+    except pydantic.ValidationError as failure:
+        raise _bad_value(path, failure.errors()[0]) from None
+
+
+def _bad_value(name: str, error: Mapping[str, Any]) -> UserError:
+    return UserError(f"The setting '{name}' cannot be {error['input']!r}: {error['msg']}.")
+
+
+def no_such_setting(kind: type[Settings], name: str) -> str:
+    """The message for an unknown name, with the settings that were probably meant."""
+    paths = [path for path, _ in fields(kind)]
+    group, _, word = name.rpartition(".")
+    ours = next((ours for theirs, ours in FIELD_WORDS.items() if word.lower() in theirs), (word,))
+    meant = [path for path in paths if path.rpartition(".")[2] in ours]
+    meant = [path for path in meant if path.rpartition(".")[0] == group] or meant
+    meant = meant or difflib.get_close_matches(name, paths, n=1, cutoff=0.5)
+    hint = f" Did you mean {' or '.join(map(repr, meant))}?" if meant else ""
+    return f"There is no setting '{name}'.{hint}"
+
+
+def group_of(field: FieldInfo) -> type[Settings] | None:
+    kind = field.annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Settings) else None
+
+
+def fields(kind: type[Settings]) -> Iterator[tuple[str, FieldInfo]]:
+    """Every group and setting, by its dotted name."""
     for name, field in kind.model_fields.items():
-        yield name
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
-            yield from (f"{name}.{inner}" for inner in _names(field.annotation))
+        yield name, field
+        if group := group_of(field):
+            yield from ((f"{name}.{path}", inner) for path, inner in fields(group))

@@ -10,10 +10,10 @@ import sys
 import numpy as np
 from safetensors.numpy import load_file
 
-from reidjax.api import find_method
-from reidjax.cli.config import read_config
+from reidjax.config import get_config, resolve
 from reidjax.data.argument import DataArgument
 from reidjax.settings import build
+from reidjax.tasks import find_method
 from reidjax.training.loop import Loop
 
 SMALL = {
@@ -68,7 +68,7 @@ def all_settings(method, start, settings=None):
 
 def config(method, start, settings=None):
     texts = {name: str(value) for name, value in all_settings(method, start, settings).items()}
-    return read_config(f"{method}:tiny", texts)[1]
+    return resolve(get_config(f"{method}:tiny", texts)).settings.model_dump(mode="json")
 
 
 def typed_config(values):

@@ -4,23 +4,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import typed_config
 
-from reidjax.cli.config import read_config
+from reidjax.config import get_config, resolve
 from reidjax.reid.start import starting_model
+
+
+def settings(name, overrides=None):
+    return resolve(get_config(name, overrides)).settings
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "base"])
 @pytest.mark.parametrize("name", ["adapt", "calibrate", "vitreid", "adversarial", "supervised"])
 def test_every_named_config_is_valid(name, size):
-    config = typed_config(read_config(f"{name}:{size}", {"seed": "3"})[1])
+    config = settings(f"{name}:{size}", {"seed": "3"})
     assert (config.method, config.seed) == (name, 3)
     assert size in config.model.weights
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "base"])
 def test_the_keypoint_config_is_valid(size):
-    config = typed_config(read_config(f"regcyclegan:{size}", {"seed": "3", "model.widths": "(8, 16)"})[1])
+    config = settings(f"regcyclegan:{size}", {"seed": "3", "model.widths": "(8, 16)"})
     assert (config.seed, config.model.widths, config.labels) == (3, (8, 16), "source")
 
 
@@ -39,7 +42,7 @@ def test_help_does_not_import_jax():
 @pytest.mark.parametrize(("weights", "depth"), [("pretrained/timm_vit", 1), ("version1", 2)])
 def test_depth_cuts_pretrained_weights_but_no_trained_model(weights, depth):
     overrides = {"model.weights": str(Path(__file__).parent / "fixtures" / weights), "model.depth": "1"}
-    config = typed_config(read_config("adapt:tiny", overrides | {"model.scratch.depth": "5"})[1])
+    config = settings("adapt:tiny", overrides | {"model.scratch.depth": "5"})
     assert (
         sum(name.startswith("block") for name in starting_model(config).variables["params"]["vit"]) == depth
     )
@@ -62,9 +65,7 @@ def test_continuing_keeps_the_model_whole_unless_the_user_says_otherwise(tmp_pat
     )
 
     def config(name, **overrides):
-        return typed_config(
-            read_config(name, {"model.weights": str(stored), "precision": "float32"} | overrides)[1]
-        )
+        return settings(name, {"model.weights": str(stored), "precision": "float32"} | overrides)
 
     expected = np.load(stored / "expected.npz")
     features = starting_model(config("adapt:base")).embed(expected["images"])

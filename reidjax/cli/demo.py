@@ -43,13 +43,11 @@ def _claim(workdir: Path, overrides: Mapping[str, str]) -> None:
     from PIL import Image
 
     from reidjax import files
-    from reidjax.api import find_method
-    from reidjax.cli.config import read_config
-    from reidjax.settings import build
+    from reidjax.config import get_config, resolve
     from reidjax.training.workdir import Workdir
 
-    values = read_config(CONFIG, overrides)[1]
-    folder = Workdir(workdir, build(find_method(values["method"])[1].Config, values))
+    _, _, settings, chosen = resolve(get_config(CONFIG, overrides))
+    folder = Workdir(workdir, settings, chosen)
     data, note = workdir / "data", workdir / "data" / "README.txt"
     if not files.is_unused(data) and not (note.is_file() and note.read_bytes() == SIGNATURE.encode()):
         # Earlier versions signed nothing. Their runs have these settings, and resume on their own data only.

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax.api import task_of
     from reidjax.report.page import check_name, write_page
+    from reidjax.tasks import task_of
 
     check_name(arguments.report)
     task = task_of(arguments.model)

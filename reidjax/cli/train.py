@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from reidjax.cli.options import add_folders, add_pattern
 from reidjax.cli.tables import plain
-from reidjax.errors import UserError
 
 if TYPE_CHECKING:
     from reidjax.data.argument import DataArgument
@@ -61,24 +60,13 @@ def run(arguments: argparse.Namespace) -> None:
 def train_and_report(
     choice: str, overrides: Mapping[str, str], source: "DataArgument", target: "DataArgument", workdir: str
 ) -> None:
-    import jax
-
     from reidjax import parallel, progress
-    from reidjax.api import train
-    from reidjax.cli.config import read_config
+    from reidjax.api import run_training
+    from reidjax.config import get_config, name_and_size
 
-    name, values, chosen = read_config(choice, overrides)
-    progress.say(f"{name} on {parallel.describe()}")
-    try:
-        metrics, evaluation = train(values, source, target, workdir, chosen)
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        # Orbax has the same code for a full disk, which the checkpoints have put into words by now.
-        if isinstance(error, UserError) or "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise UserError(
-            "The device ran out of memory. Set --config.recompute=true, lower the batch (each stage's "
-            "people or images), or take a smaller size."
-        ) from None
+    config = get_config(choice, overrides)
+    progress.say(f"{':'.join(name_and_size(choice))} on {parallel.describe()}")
+    metrics, evaluation, _ = run_training(config, source, target, workdir)
     if parallel.is_primary():
         print(
             plain(evaluation.table(metrics["scores"]))

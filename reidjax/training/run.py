@@ -1,6 +1,7 @@
 """A training run, from settings and folders to a model."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 from reidjax import parallel, progress
@@ -19,6 +20,7 @@ class Result(NamedTuple):
     metrics: dict[str, Any]
     """The contents of `metrics.json`."""
     evaluation: Evaluation | None
+    load_model: Callable[[], Any]
 
 
 def run(
@@ -32,7 +34,7 @@ def run(
 ) -> Result:
     """Checks everything that can be checked, then trains or resumes."""
     for flag, given in (("source", source.path), ("target", target.path)):
-        if given == "":
+        if isinstance(given, str) and not given:
             raise UserError(f"--{flag} is empty. Name a data set, or leave the option out.")
         if given is None and flag in method.NEEDS:
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
@@ -54,4 +56,5 @@ def run(
     with folder.claimed(fingerprints), stop_requests() as stop:
         loop = Loop(config, folder, evaluation, stop)
         with run_report(folder, evaluation, repeated=loop.has_finished(stages)):
-            return Result(loop.run(stages, model, baseline), evaluation)
+            metrics = loop.run(stages, model, baseline)
+    return Result(metrics, evaluation, partial(task.load, folder.model, config.precision))

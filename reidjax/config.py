@@ -1,0 +1,114 @@
+"""From a config's name or file to a `ConfigDict`, and from that to what a run goes by."""
+
+import copy
+import importlib
+import inspect
+import os
+import pkgutil
+import runpy
+import traceback
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from reidjax import configs, parallel
+from reidjax.config_dict import Config, origins, override, whole
+from reidjax.configs.common import MODELS, WIDTHS
+from reidjax.errors import UserError
+from reidjax.files import PathLike
+from reidjax.model_folder import find_model
+from reidjax.settings import build
+from reidjax.tasks import find_method
+from reidjax.training.config import RunSettings
+from reidjax.training.task import Method, Task
+
+NAMES = sorted({module.name for module in pkgutil.iter_modules(configs.__path__)} - {"common"})
+
+ConfigLike = ConfigDict | Mapping[str, Any] | PathLike
+
+
+class Resolved(NamedTuple):
+    task: Task
+    method: Method
+    settings: RunSettings
+    chosen: set[str]
+    """The paths of the settings that the user has set."""
+
+
+def get_config(name: PathLike = "adapt", overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """A locked ml-collections `ConfigDict` that holds every setting, to edit and pass to `train`.
+
+    Args:
+        name: `NAME[:SIZE]` or `FILE.py[:SIZE]`, as `--config` takes it.
+        overrides: Values by their dotted names, such as `{"target.rounds": 5}`.
+    """
+    name, size = name_and_size(name)
+    if name in NAMES:
+        config = _named(name, size)
+    elif name.endswith(".py") and os.path.isfile(os.path.expanduser(name)):
+        config = _from_file(os.path.expanduser(name), size)
+    else:
+        raise UserError(f"The config '{name}' is neither a .py file nor one of {', '.join(NAMES)}.")
+    changes = dict(overrides or {})
+    # The method decides which settings there are.
+    if "method" in changes:
+        config["method"] = changes.pop("method")
+    config = whole(config, find_method(config.get("method"))[1].Config)
+    for path, value in changes.items():
+        override(config, path, value)
+    return config
+
+
+def name_and_size(choice: PathLike) -> tuple[str, str]:
+    name, _, size = os.fspath(choice).partition(":")
+    size = size or ("tiny" if parallel.platform() == "cpu" else "base")
+    if size not in MODELS:
+        raise UserError(f"There is no size '{size}'. The sizes are {', '.join(MODELS)}.")
+    return name, size
+
+
+def resolve(config: ConfigLike) -> Resolved:
+    """Checks and freezes a config, which is left as it is."""
+    values = get_config(config) if isinstance(config, str | os.PathLike) else config
+    task, method = find_method(values.get("method"))
+    own = whole(copy.deepcopy(values), method.Config)
+    chosen = {path for path, origin in origins(own) if origin is None}
+    _continue_model(own, task, build(method.Config, own.to_dict()))
+    return Resolved(task, method, build(method.Config, own.to_dict()), chosen)
+
+
+def _named(name: str, size: str) -> ConfigDict:
+    return importlib.import_module(f"reidjax.configs.{name}").get_config(size)
+
+
+def _continue_model(config: Config, task: Task, settings: Any) -> None:
+    """A reidjax model in `model.weights` keeps its shape, and gets the learning rates of its own size."""
+    weights = settings.model.weights
+    if not (task.inherited and weights and find_model(weights)):
+        return
+    shape, width = task.inherited(weights)
+    size = min(WIDTHS, key=lambda own: abs(WIDTHS[own] - width))
+    for path, origin in list(origins(config)):
+        group, _, name = path.partition(".")
+        if origin is not None and group == "model" and name in shape:
+            override(config, path, shape[name])
+        elif origin and name in ("rate", "layer_decay") and group in ("source", "target"):
+            suited = _named(origin, size)[group]
+            # One optimiser's learning rate does not suit another.
+            if suited.optimiser == config[group].optimiser:
+                override(config, path, suited[name])
+
+
+def _from_file(name: str, size: str) -> Any:
+    try:
+        make = runpy.run_path(name).get("get_config")
+        config = make and (make(size) if inspect.signature(make).parameters else make())
+    except Exception as error:
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == name]
+        where = f" at line {lines[-1]}" if lines else ""
+        cause = str(error).strip("\"'") if isinstance(error, AttributeError) else error
+        raise UserError(f"{name} failed with {type(error).__name__}{where}: {cause}") from None
+    if not isinstance(config, ConfigDict | dict):
+        raise UserError(f"{name} needs a function get_config(size) that returns a config.")
+    return config
