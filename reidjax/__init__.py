@@ -8,6 +8,7 @@ from reidjax.errors import UserError
 if TYPE_CHECKING:
     from reidjax.api import load, train
     from reidjax.config import get_config
+    from reidjax.data.sources import Records
     from reidjax.retrieval.clustering import pseudo_labels
     from reidjax.retrieval.fusion import fuse_frames
     from reidjax.retrieval.scores import evaluate_retrieval
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from reidjax.tracking.tracker import Tracker
 
 __all__ = [
+    "Records",
     "Tracker",
     "UserError",
     "evaluate_retrieval",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Importing JAX takes a second, which `reidjax --help` should not pay.
 _HOMES = {
+    "Records": "reidjax.data.sources",
     "Tracker": "reidjax.tracking.tracker",
     "evaluate_retrieval": "reidjax.retrieval.scores",
     "fuse_frames": "reidjax.retrieval.fusion",

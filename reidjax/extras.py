@@ -10,7 +10,7 @@ _EXTRAS = {
     "trackeval": ("scoring", "Scoring tracks"),
     "onnx": ("onnx", "Exporting to ONNX"),
     "onnxruntime": ("onnx", "An ONNX file"),
-    "tensorflow_datasets": ("tfds", "Preparing a set"),
+    "tensorflow_datasets": ("tfds", "Preparing a set, or reading another TFDS set,"),
     "torch": ("detector", "A detector"),
     "transformers": ("detector", "A detector"),
 }

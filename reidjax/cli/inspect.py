@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from reidjax.cli.options import add_data
+from reidjax.cli.options import add_data, with_fields
 from reidjax.cli.tables import printable, table
 
 SHOWN_NAMES = 8
@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
     from reidjax.keypoints.coco import read_poses
     from reidjax.keypoints.coco_layout import coco_files
 
-    crops = arguments.folders or arguments.pattern is not None or arguments.score_all
+    crops = arguments.folders or arguments.pattern is not None or arguments.fields or arguments.score_all
     if found := not crops and coco_files(arguments.data):
         _show_poses({split: read_poses(file) for split, file in found.items()}, arguments.json)
     else:
@@ -55,7 +55,8 @@ def _show_dataset(arguments: argparse.Namespace) -> None:
     from reidjax.data.readers.layouts import read_dataset
     from reidjax.data.records import SPLITS
 
-    dataset = read_dataset(arguments.data, arguments.folders, arguments.pattern, arguments.score_all)
+    data = with_fields(arguments.data, arguments.fields)
+    dataset = read_dataset(data, arguments.folders, arguments.pattern, arguments.score_all)
     splits = {name: getattr(dataset, name) for name in SPLITS}
     counts = {name: split.counts() for name, split in splits.items()}
     thinning = thinning_remarks(dataset.train)

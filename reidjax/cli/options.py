@@ -2,7 +2,7 @@
 
 import argparse
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,10 +23,13 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", metavar="DATA", help="a folder, a CSV or TSV manifest, a prepared set, or COCO keypoint JSON"
+        "data",
+        metavar="DATA",
+        help="a folder, a CSV or TSV manifest, a prepared or TFDS set, or COCO keypoint JSON",
     )
     add_folders(parser, "--folders", "DATA")
     add_pattern(parser, "--pattern", "DATA")
+    add_fields(parser, "--fields", "DATA")
     parser.add_argument(
         "--score-all",
         action="store_true",
@@ -38,7 +41,7 @@ def data_argument(arguments: argparse.Namespace, scoring: bool = False) -> "Data
     """What `add_data` parsed. `scoring` says that the set must have test images."""
     from reidjax.data.argument import DataArgument
 
-    data = DataArgument(arguments.data, arguments.folders, arguments.pattern)
+    data = DataArgument(with_fields(arguments.data, arguments.fields), arguments.folders, arguments.pattern)
     return data._replace(scored="all" if arguments.score_all else "test" if scoring else None)
 
 
@@ -59,6 +62,28 @@ def add_pattern(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
         help=f"reads the named groups person, camera and tracklet from each image's path within {of}, "
         r"such as '(?P<person>\d+)_(?P<camera>[a-z]+)'",
     )
+
+
+def add_fields(parser: argparse.ArgumentParser, flag: str, of: str) -> None:
+    parser.add_argument(
+        flag,
+        metavar="ROLE=NAME,...",
+        help=f"the names of the fields of {of}, if it is a TFDS set, such as image=crop,person=label",
+    )
+
+
+def with_fields(data: str | None, fields: str | None) -> Any:
+    """The path, with what `add_fields` parsed."""
+    from reidjax.data.sources import FIELDS, Records
+    from reidjax.errors import UserError
+
+    if not (data and fields):
+        return data
+    pairs = [each.partition("=") for each in fields.split(",")]
+    names = {role.strip(): name.strip() for role, _, name in pairs}
+    if names.keys() - FIELDS or not all(names.values()):
+        raise UserError(f"Write the fields {fields!r} as ROLE=NAME,... The roles are {', '.join(FIELDS)}.")
+    return Records(data, **names)
 
 
 def add_cameras(parser: argparse.ArgumentParser, of: str) -> None:

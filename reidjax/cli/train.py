@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from reidjax.cli.options import add_folders, add_pattern
+from reidjax.cli.options import add_fields, add_folders, add_pattern, with_fields
 from reidjax.cli.tables import plain
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folders(parser, "--target-folders", "the target")
     add_pattern(parser, "--source-pattern", "the source")
     add_pattern(parser, "--target-pattern", "the target")
+    add_fields(parser, "--source-fields", "the source")
+    add_fields(parser, "--target-fields", "the target")
     parser.add_argument(
         "--pattern", metavar="REGEX", help="the pattern of both, where they have none of their own"
     )
@@ -49,10 +51,14 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.distributed:
         parallel.join_hosts()
     source = DataArgument(
-        arguments.source, arguments.source_folders, arguments.source_pattern or arguments.pattern
+        with_fields(arguments.source, arguments.source_fields),
+        arguments.source_folders,
+        arguments.source_pattern or arguments.pattern,
     )
     target = DataArgument(
-        arguments.target, arguments.target_folders, arguments.target_pattern or arguments.pattern
+        with_fields(arguments.target, arguments.target_fields),
+        arguments.target_folders,
+        arguments.target_pattern or arguments.pattern,
     )
     train_and_report(arguments.config, arguments.overrides, source, target, arguments.workdir)
 

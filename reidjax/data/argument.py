@@ -4,16 +4,16 @@ from typing import Literal, NamedTuple
 
 from reidjax import progress
 from reidjax.data.domains import thinning_remarks
-from reidjax.data.readers.layouts import read_dataset
+from reidjax.data.readers.layouts import Data, read_dataset
 from reidjax.data.records import Dataset, Unsplit
 from reidjax.errors import UserError
-from reidjax.files import PathLike
 
 
 class DataArgument(NamedTuple):
-    """Its path, if one was given, and how its labels are read."""
+    """Its path or its records, if either was given, and how its labels are read."""
 
-    path: PathLike | None
+    path: Data | None
+    """Compare it with None: an array has no truth value, and an empty list is a mistake to be named."""
     folders: str | None = None
     pattern: str | None = None
     scored: Literal["test", "all"] | None = None
@@ -31,7 +31,7 @@ class DataArgument(NamedTuple):
                 else "its folder's name or its `split` column marks every image as `train`"
             )
             raise UserError(
-                f"{self.path} has no test images, since {cause}. Add --score-all to score on them all."
+                f"{dataset.root} has no test images, since {cause}. Add --score-all to score on them all."
             )
         for remark in dataset.remarks() + (thinning_remarks(dataset.train) if role == "target" else []):
             progress.say(f"{role}: {remark}" if role else remark)

@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from reidjax import progress
 from reidjax.data.broken import BrokenImage, broken_names, skip_broken
 from reidjax.data.packed import PackedImage, skipped_when_packed
+from reidjax.data.sources import RecordImage
 from reidjax.errors import UserError
 from reidjax.threads import slices, threaded
 
@@ -36,7 +37,8 @@ class Crop:
         return self.path
 
 
-StoredImage = str | os.PathLike[str] | PackedImage | Crop
+StoredImage = str | os.PathLike[str] | PackedImage | RecordImage | Crop
+_STORED = (str, os.PathLike, PackedImage, RecordImage, Crop)
 ImageLike = StoredImage | Image.Image | np.ndarray
 Size = tuple[int, int]
 
@@ -64,9 +66,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 def listed(images: ImageLike | Iterable[ImageLike]) -> list[ImageLike]:
     """One image or several, as a list."""
-    single = isinstance(images, str | os.PathLike | PackedImage | Crop | Image.Image) or getattr(
-        images, "ndim", 0
-    ) in (2, 3)
+    single = isinstance(images, (*_STORED, Image.Image)) or getattr(images, "ndim", 0) in (2, 3)
     return [images] if single else list(images)  # type: ignore[arg-type, list-item]
 
 
@@ -79,23 +79,28 @@ def decode(image: ImageLike, size: Size) -> UInt8[np.ndarray, "height width 3"]:
 
 def upright(image: ImageLike) -> Image.Image:
     """One image at its own size, turned as its EXIF data says."""
-    if isinstance(image, str | os.PathLike | PackedImage | Crop):
+    if isinstance(image, _STORED):
         return _open(image)[0]
     if not isinstance(image, Image.Image):
         array = np.asarray(image)
-        if (
-            array.dtype != np.uint8
-            or array.size == 0
-            or array.ndim < 2
-            or array.shape[2:] not in ((), (3,), (4,))
-        ):
-            raise UserError(
-                "An image array must be uint8 of shape (height, width, 3), "
-                f"not {array.dtype} of shape {array.shape}."
-            )
-        return Image.fromarray(array)
+        if problem := array_problem(array):
+            raise UserError(problem)
+        return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
     with _reading(getattr(image, "filename", "") or f"a PIL image of {image.width}×{image.height} pixels"):
         return _turned(image)
+
+
+def array_problem(array: np.ndarray) -> str | None:
+    if (
+        array.dtype == np.uint8
+        and array.size
+        and array.ndim > 1
+        and array.shape[2:] in ((), (1,), (3,), (4,))
+    ):
+        return None
+    return (
+        f"An image array must be uint8 of shape (height, width, 3), not {array.dtype} of shape {array.shape}."
+    )
 
 
 def checked_bytes(path: StoredImage) -> bytes:
@@ -118,7 +123,11 @@ def check_file(path: str | os.PathLike[str]) -> None:
 
 def _open(path: StoredImage) -> tuple[Image.Image, bytes]:
     """The upright image, and the bytes that it came from."""
-    content = path.read_bytes() if isinstance(path, PackedImage) else None
+    content = path.read() if isinstance(path, PackedImage | RecordImage) else None
+    if not isinstance(content, bytes | None):
+        # It has no file, so its pixels stand for one.
+        image = in_colour(upright(content))
+        return image, b"%d %d " % image.size + image.tobytes()
     with _reading(str(path)):
         if content is None:
             file = Path(path if isinstance(path, os.PathLike) else str(path))
@@ -214,7 +223,7 @@ class Scan(Stream):
     def opened(self, row: int) -> Image.Image | None:
         given = self.images[row]
         try:
-            if not isinstance(given, str | os.PathLike | PackedImage | Crop):
+            if not isinstance(given, _STORED):
                 return upright(given)
             image, content = _open(given)
         except BrokenImage as error:
@@ -253,7 +262,7 @@ def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> Readable:
     """
     if packed := [path for path in paths if isinstance(path, PackedImage)]:
         # So that a file that is missing or cut short is found before training.
-        packed[-1].read_bytes()
+        packed[-1].read()
         digests = np.array([image.digest for image in packed], np.uint64)
         return Readable(Stream(paths, size), digests, np.arange(len(paths)), skipped_when_packed(paths))
     fits = len(paths) * size[0] * size[1] * 3 < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 8

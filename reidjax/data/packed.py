@@ -67,7 +67,7 @@ class PackedImage:
     def __str__(self) -> str:
         return self.name
 
-    def read_bytes(self) -> bytes:
+    def read(self) -> bytes:
         return self.pack.record(self.row)[self.start : self.start + self.length]
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Int
 
 from reidjax.data.packed import PackedImage
+from reidjax.data.sources import RecordImage
 
-ImageFile = str | PackedImage
-"""A path, or an image of a prepared set. `str` gives the name of either."""
+ImageFile = str | PackedImage | RecordImage
+"""A path, or an image of a prepared set or of a source of records. `str` gives the name of each."""
 
 UNKNOWN_CAMERA = ""
 """In a gallery, whose other images may have one."""
@@ -55,7 +56,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """What was understood of a folder or a manifest. A split that it lacks is empty."""
+    """What was understood of a folder, a manifest or a source of records. A split that it lacks is empty."""
 
     root: str
     layout: str

@@ -1,5 +1,6 @@
 """Keypoints as a `Task`."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -46,13 +47,13 @@ def experiment(
                 _say(role, [f"has no joints called {lacking}"])
         elif "train" in splits:
             data[role] = unlabelled_crops(splits["train"], model.size, role)
-        elif role == "target" and target.path:
+        elif role == "target" and target.path is not None:
             # Beside a labelled test file, only the folder `train` is sure to hold none of its images.
-            crops = target._replace(path=Path(target.path, "train")) if splits else target
+            crops = target._replace(path=Path(str(target.path), "train")) if splits else target
             data[role] = crops_of(crops.dataset(role), model.size)
     if config.perturb.flip and mirror_order(model.joints) is None:
         _say(labelled[0], ["no image is flipped, since the joints' names do not pair off as left and right"])
-    test_set = sets["target" if target.path else "source"].get("test")
+    test_set = sets["target" if target.path is not None else "source"].get("test")
     return Experiment(
         method.stages(config, model, data["source"], data["target"]),
         model,
@@ -104,9 +105,11 @@ def _with_joints(poses: Poses) -> Poses:
 
 
 def _read_splits(role: str, data: DataArgument) -> dict[str, Poses]:
-    if data.path and "://" not in str(data.path) and not Path(data.path).expanduser().exists():
+    if not isinstance(data.path, str | os.PathLike):
+        return {}
+    if "://" not in str(data.path) and not Path(data.path).expanduser().exists():
         raise UserError(f"{data.path} does not exist.")
-    splits = {split: read_poses(file) for split, file in coco_files(data.path).items()} if data.path else {}
+    splits = {split: read_poses(file) for split, file in coco_files(data.path).items()}
     for split, poses in splits.items():
         _say(f"{role} {split}", poses.remarks)
     return splits

@@ -15,8 +15,8 @@ from reidjax.training.task import Experiment, Method, Task
 def experiment(
     method: Method, config: ReidSettings, source: DataArgument, target: DataArgument
 ) -> Experiment:
-    source_set = source.dataset("source") if source.path else None
-    target_set = target.dataset("target") if target.path else None
+    source_set = source.dataset("source") if source.path is not None else None
+    target_set = target.dataset("target") if target.path is not None else None
     adapted_to = target_set if "target" in method.NEEDS else None
     model = starting_model(config)
     encoder, size = model.encoder, model.size

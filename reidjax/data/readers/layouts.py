@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,28 +31,39 @@ from reidjax.data.readers.names import compiled, person_and_camera
 from reidjax.data.readers.own_folders import read_folder
 from reidjax.data.readers.public_sets import MARKET_FOLDERS as MARKET_FOLDERS
 from reidjax.data.readers.public_sets import cuhk03, market, msmt17, personx, unread_folders
+from reidjax.data.readers.records import read_records
 from reidjax.data.readers.splitting import all_scored, with_drawn_queries, with_drawn_split
+from reidjax.data.readers.tfds import is_tfds_folder, tfds_sources
 from reidjax.data.records import UNKNOWN_CAMERA, Dataset, ImageFile, Unsplit
+from reidjax.data.sources import Field, RandomAccess, Records
 from reidjax.errors import UserError
+
+Data = str | os.PathLike[str] | RandomAccess | Mapping[str, RandomAccess] | Records
 
 
 def read_dataset(
-    data: str | os.PathLike[str],
+    data: Data,
     folders: str | None = None,
     pattern: str | None = None,
     score_all: bool = False,
 ) -> Dataset:
-    """Reads a prepared set, a manifest, or a folder in the first layout that fits it or one folder inside it.
+    """Reads records, a prepared set, a manifest, or a folder in the first layout that fits it or a child.
 
     Where no layout does, `folders` says what the subfolders are, and `pattern` finds labels in the paths: see
     `read_folder`. With `score_all`, every image is a test image.
     """
     expression = None if pattern is None else compiled(pattern)
-    if prepared := _prepared(data):
+    data, fields = (data.source, data.renamed()) if isinstance(data, Records) else (data, {})
+    if not isinstance(data, str | os.PathLike):
+        dataset = _with_own_labels(read_records(data, fields), folders, expression)
+    elif fields:
+        dataset = _with_own_labels(_tfds(_existing(data), fields), folders, expression)
+    elif prepared := _prepared(data):
         # Its notes tell of the split that was drawn for it.
         dataset = all_scored(replace(prepared, notes=())) if score_all else prepared
         return _with_own_labels(dataset, folders, expression)
-    dataset = _as_given(_existing(data), folders, expression)
+    else:
+        dataset = _as_given(_existing(data), folders, expression)
     if score_all:
         return all_scored(dataset)
     return with_drawn_split(dataset) if isinstance(dataset, Unsplit) else with_drawn_queries(dataset)
@@ -63,6 +74,8 @@ def _as_given(root: Path, folders: str | None, pattern: re.Pattern[str] | None) 
         if root.suffix.lower() not in MANIFEST_SUFFIXES:
             raise UserError(f"{root} is neither a folder nor a manifest ({', '.join(MANIFEST_SUFFIXES)}).")
         return _with_own_labels(read_manifest(root), folders, pattern)
+    if is_tfds_folder(root):
+        return _with_own_labels(_tfds(root, {}), folders, pattern)
     if dataset := _known_layout(root):
         return _with_own_labels(dataset, folders, pattern)
     inside = distinct_folders(subfolders(root))
@@ -87,6 +100,15 @@ def _as_given(root: Path, folders: str | None, pattern: re.Pattern[str] | None) 
     return _with_own_labels(found.popitem()[1], folders, pattern)
 
 
+def _tfds(root: Path, fields: Mapping[str, Field]) -> Dataset:
+    if not is_tfds_folder(root):
+        raise UserError(
+            f"Fields are named for a TFDS set, and {root} has no dataset_info.json and features.json. "
+            "Name the folder that has, such as NAME/1.0.0."
+        )
+    return replace(read_records(tfds_sources(root), fields, str(root)), layout="TFDS")
+
+
 def _known_layout(root: Path) -> Dataset | None:
     return next((dataset for reader in LAYOUTS if (dataset := reader(root))), None)
 
@@ -95,7 +117,9 @@ def _with_own_labels(dataset: Dataset, folders: str | None, pattern: re.Pattern[
     """Says what of the user's options and folders a set with a layout of its own leaves unused."""
     flags = " or ".join(flag for flag, given in (("--folders", folders), ("--pattern", pattern)) if given)
     notes = [f"no use is made of {flags}, since the set has a layout of its own"] if flags else []
-    if not dataset.layout.startswith(("manifest", "prepared")) and (unread := unread_folders(dataset)):
+    if not dataset.layout.startswith(("manifest", "prepared", "records", "TFDS")) and (
+        unread := unread_folders(dataset)
+    ):
         if flags:
             raise UserError(
                 f"{dataset.root} holds the folders of {dataset.layout} and others, such as {unread[0]!r}. "
