@@ -15,13 +15,15 @@ from typing import IO, Any
 
 from etils import epath
 
-from reidjax.errors import UserError
+from reidjax.errors import UserError, is_transient
+from reidjax.retries import retried
 
 PathLike = str | os.PathLike[str]
 
 PARTIAL = ".partial"
 
 
+@retried
 def check_replaceable(path: PathLike, what: str, is_ours: Callable[[IO[bytes]], bool]) -> None:
     """Refuses a `path` that holds anything but an empty file or an earlier output, such as "a report".
 
@@ -32,9 +34,13 @@ def check_replaceable(path: PathLike, what: str, is_ours: Callable[[IO[bytes]], 
         return
     # Opening a pipe would wait for ever, and epath takes one for a file.
     if target.is_file() if "://" in str(target) else os.path.isfile(target):
-        with target.open("rb") as file, suppress(Exception):
-            if not target.stat().length or is_ours(file):
-                return
+        with target.open("rb") as file:
+            try:
+                if not target.stat().length or is_ours(file):
+                    return
+            except Exception as error:
+                if is_transient(error):
+                    raise
     raise UserError(
         f"{path} is in use: it is not {what} that reidjax wrote, and would be overwritten. "
         "Move it, or write elsewhere."
@@ -120,6 +126,7 @@ def new_folder(path: PathLike) -> Iterator[Path]:
             undo.pop_all()
 
 
+@retried
 def write_bytes(path: PathLike, content: bytes) -> None:
     with writing(path) as file:
         file.write(content)
@@ -129,5 +136,16 @@ def write_json(path: PathLike, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
 
 
+@retried
+def read_bytes(path: PathLike) -> bytes:
+    return epath.Path(path).read_bytes()
+
+
 def read_json(path: PathLike) -> Any:
-    return json.loads(epath.Path(path).read_bytes())
+    return json.loads(read_bytes(path))
+
+
+@retried
+def size(path: PathLike) -> int:
+    """In bytes, and 0 if there is no such file."""
+    return epath.Path(path).stat().length if epath.Path(path).exists() else 0

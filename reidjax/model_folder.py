@@ -10,6 +10,7 @@ from flax import traverse_util
 
 from reidjax import files
 from reidjax.errors import UserError
+from reidjax.retries import retried
 from reidjax.settings import Settings, build
 
 FORMAT_VERSION = 1
@@ -42,6 +43,7 @@ def write_model(folder: files.PathLike, card: Card, variables: dict[str, Any]) -
     files.write_json(epath.Path(folder) / CARD, card.model_dump() | digest)
 
 
+@retried
 def find_model(path: files.PathLike) -> epath.Path | None:
     """`path` if it is a model folder, or the one inside a work folder or a checkpoint."""
     folder = epath.Path(path).expanduser()
@@ -109,7 +111,7 @@ def read_model(path: files.PathLike, kind: type[Kind]) -> tuple[Kind, dict[str, 
             f"This needs a {wanted!r} model, as --config {kind.TRAINED_BY} trains."
         )
     try:
-        card, weights = build(kind, values), (folder / WEIGHTS).read_bytes()
+        card, weights = build(kind, values), files.read_bytes(folder / WEIGHTS)
     except (OSError, UserError) as error:
         raise UserError(f"The model {folder} is damaged: {error}") from None
     if hashlib.sha256(weights).hexdigest() != card.weights_sha256:

@@ -16,9 +16,10 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reidjax import progress
-from reidjax.errors import UserError
+from reidjax.errors import Unavailable, UserError, first_line, is_transient
 
 AXIS = "devices"
+_TRANSIENT = "transient: "
 
 Tree = Any
 
@@ -290,12 +291,17 @@ def from_all(text: str) -> list[str]:
 
 @contextmanager
 def failing_together() -> Iterator[None]:
-    """Hosts leave this block together, and all with an error if any meets a user's mistake or a file's."""
+    """Hosts leave this block together, and all with an error if any meets a user's mistake or a store's."""
     try:
         yield
-    except (UserError, OSError) as error:
-        from_all(str(error))
+    except Exception as error:
+        if is_transient(error):
+            from_all(_TRANSIENT + first_line(error))
+        elif isinstance(error, UserError | OSError):
+            from_all(str(error))
         raise
     for host, message in enumerate(from_all("")):
+        if message.startswith(_TRANSIENT):
+            raise Unavailable(f"On host {host}: {message.removeprefix(_TRANSIENT)}")
         if message:
             raise UserError(f"On host {host}: {message}")

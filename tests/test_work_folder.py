@@ -13,7 +13,7 @@ import toy
 from etils import epath
 from runs import assert_same_weights, metrics, saved
 
-from reidjax import UserError, api, parallel
+from reidjax import UserError, parallel
 from reidjax.data.readers.layouts import read_dataset
 from reidjax.reid.evaluation import RetrievalEvaluation
 from reidjax.training import checkpoints
@@ -107,8 +107,8 @@ def test_a_checkpoint_without_checksums_is_tested_by_reading_it(part, damage, tm
 
 
 def test_damage_that_another_host_sees_is_skipped_here_too(unfinished, monkeypatch):
-    # Each try is three exchanges: the name, any error, and the damage.
-    others = iter(["00000003", "", "state has changed", "00000002", "", ""])
+    # After any error in listing them, each try is three exchanges: the step, any error, and the damage.
+    others = iter(["", "3", "", "state has changed", "2", "", ""])
     monkeypatch.setattr(parallel, "from_all", lambda text: [text, next(others)])
     assert latest(unfinished) == 2
 
@@ -177,7 +177,7 @@ def test_a_full_disk_is_not_called_out_of_memory(failure, cause, tmp_path, comma
         store.save(checkpoints.Position(), SimpleNamespace(save=fail))
         store.wait()
 
-    monkeypatch.setattr(api, "train", save)
+    monkeypatch.setattr("reidjax.training.run.run", save)
     error = command("train", "--workdir", tmp_path, status=2).err
     assert cause in error and "out of memory" not in error
 
@@ -186,5 +186,5 @@ def test_a_full_device_is(tmp_path, command, monkeypatch):
     def fail(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
 
-    monkeypatch.setattr(api, "train", fail)
+    monkeypatch.setattr("reidjax.training.run.run", fail)
     assert "ran out of memory" in command("train", "--workdir", tmp_path, status=2).err

@@ -10,8 +10,9 @@ from safetensors.numpy import load_file
 from reidjax.backbones import vit_weights
 from reidjax.backbones.protocol import Pretrained, Tensors
 from reidjax.backbones.vit import ViTConfig
-from reidjax.errors import UserError
+from reidjax.errors import UserError, is_transient
 from reidjax.files import read_json
+from reidjax.retries import retried
 
 WEIGHTS, SHARD_INDEX, PROCESSOR = (
     "model.safetensors",
@@ -50,6 +51,7 @@ def load_pretrained(name: str) -> Pretrained:
     return Pretrained(backbone, params, mean, std)
 
 
+@retried
 def _download(name: str) -> Path:
     import huggingface_hub  # Slow to import, and needed here alone.
 
@@ -57,6 +59,8 @@ def _download(name: str) -> Path:
     try:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
     except (OSError, ValueError) as error:
+        if is_transient(error):
+            raise
         cause = str(error).strip().splitlines()[0]
         raise UserError(
             f"The weights {name} are no folder, and the hub does not give them: {cause}"

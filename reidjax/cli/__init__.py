@@ -21,7 +21,7 @@ from reidjax.cli import (
     train,
     translate,
 )
-from reidjax.errors import UserError
+from reidjax.errors import Unavailable, UserError, first_line, is_transient
 from reidjax.training.interrupts import unwinding_on_signals
 
 COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export, track, keypoints, translate)
@@ -53,7 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("only train and demo take --config.NAME=VALUE")
     arguments.overrides = overrides
     # An export's program holds the weights, which should not be left lying in a cache.
-    if arguments.run is not export.run and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    # Of several hosts only the first writes its cache, and GPU hosts whose caches differ wait for ever.
+    uncached = arguments.run is export.run or getattr(arguments, "distributed", False)
+    if not uncached and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         _keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that the terminal cannot show must not cost the result.
@@ -65,7 +67,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UserError, OSError) as error:
+    except Exception as error:
+        if is_transient(error):
+            print(f"reidjax: A server is failing: {first_line(error)}. Repeat the command.", file=sys.stderr)
+            return Unavailable.STATUS
+        if not isinstance(error, UserError | OSError):
+            raise
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = ". Free some disk space, then repeat the command." if full else ""
         print(f"reidjax: {error}{remedy}", file=sys.stderr)

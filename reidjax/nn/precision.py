@@ -19,6 +19,7 @@ class Policy:
     dtype: str = "float32"
     """The dtype of the operands of matmuls and convolutions."""
     platform: str = "cpu"
+    """`cpu`, `tpu`, `gpu` for CUDA, or `rocm`."""
     recompute: bool = False
     """Gradient checkpointing: the backward pass recomputes each block instead of keeping its activations."""
 
@@ -31,13 +32,21 @@ def device_policy(precision: Precision, recompute: bool = False) -> Policy:
     """The policy for this machine's devices. `auto` is bfloat16 where they have instructions for it."""
     if precision not in get_args(Precision):
         raise UserError(f"`precision` must be one of {', '.join(get_args(Precision))}, not {precision!r}.")
+    platform = parallel.platform()
+    capability = str(jax.local_devices()[0].compute_capability) if platform == "gpu" else ""
+    # JAX calls AMD's devices `gpu` too, but they have no cuDNN, and a name for a compute capability.
+    if capability.startswith("gfx"):
+        platform = "rocm"
     if precision == "auto":
-        precision = "bfloat16" if _has_bfloat16() else "float32"
-    return Policy(precision, parallel.platform(), recompute)
+        precision = "bfloat16" if _has_bfloat16(platform, capability) else "float32"
+    return Policy(precision, platform, recompute)
 
 
-def _has_bfloat16() -> bool:
-    if parallel.platform() == "cpu":
+def _has_bfloat16(platform: str, capability: str) -> bool:
+    if platform == "cpu":
         cpu = Path("/proc/cpuinfo")
         return cpu.exists() and "avx512_bf16" in cpu.read_text()
-    return parallel.platform() == "tpu" or float(jax.local_devices()[0].compute_capability) >= 8
+    if platform == "rocm":
+        # CDNA from the MI200 on, and RDNA from 3 on.
+        return capability.startswith(("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12"))
+    return platform == "tpu" or float(capability) >= 8

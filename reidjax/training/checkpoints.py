@@ -1,8 +1,9 @@
-"""Checkpoints: one replica's state in Orbax's format, a model folder, and the position in the run."""
+"""Checkpoints, by Orbax's `CheckpointManager`: a model, one replica's state and the run's position."""
 
+import logging
 import os
 import re
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -13,8 +14,9 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from reidjax import files, parallel, progress
-from reidjax.errors import UserError
+from reidjax.errors import Unavailable, UserError, first_line, is_transient
 from reidjax.model_folder import Card, read_model
+from reidjax.retries import retried
 from reidjax.training import checksums
 from reidjax.training.stage import Model
 from reidjax.training.state import StageState, Tree
@@ -47,34 +49,61 @@ class Snapshot(NamedTuple):
 
 
 class Checkpoints:
-    """Writes in the background. A checkpoint counts once its position is there, which is written last."""
+    """The primary host writes in the background. All hosts read, and must call each method together."""
 
     def __init__(self, folder: epath.Path, keep: int) -> None:
         # Orbax refuses a relative path, and `resolve` would make a local one of gs://.
         self._folder, self._keep = folder if "://" in str(folder) else folder.resolve(), keep
-        self._writer = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
-        self._damaged: set[epath.Path] = set()
+        self._damaged: set[int] = set()
+        self._writing: ocp.args.Composite | None = None
+        self._started = False
+        with parallel.failing_together():
+            self._open()
+
+    @retried
+    def _open(self) -> None:
+        logging.getLogger("absl").addFilter(_is_not_orbax)
+        handler, self._retention = _ModelHandler(), _Retention(self._keep)
+        options = ocp.CheckpointManagerOptions(
+            step_format_fixed_length=8,
+            preservation_policy=self._retention,
+            create=False,
+            cleanup_tmp_directories=parallel.is_primary(),
+            lightweight_initialize=True,
+            save_root_metadata=False,
+            multiprocessing_options=_alone(),
+            async_options=ocp.AsyncOptions(
+                post_finalization_callback=handler.seal, create_directories_asynchronously=False
+            ),
+            # Without this, the clean-up would take every folder in a bucket that lacks Orbax's commit file:
+            # older checkpoints, and the user's own.
+            atomicity_options=ocp.options.AtomicityOptions(allow_legacy_atomic_rename=True),
+        )
+        handlers = {"model": handler, "state": _state_handler()}
+        self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
+        steps = self._manager.all_steps()
+        self._damaged |= {step for step in steps if not (self._path(step) / POSITION).exists()}
+        self._retention.ends = {step for step in self._whole() if _ends_a_stage(self._path(step))}
 
     def latest(self) -> tuple[epath.Path, Position] | None:
         """The newest checkpoint that is whole on every host."""
         while True:
-            whole = self._whole()
-            if len(set(parallel.from_all(whole[-1].name if whole else ""))) > 1:
+            step = max(self._whole(), default=None)
+            if len(set(parallel.from_all(str(step)))) > 1:
                 raise UserError(
                     f"The hosts see different checkpoints in {self._folder}. "
                     "Give them a work folder that they all share, such as one on gs://."
                 )
-            if not whole:
+            if step is None:
                 return None
-            if position := _verified(whole[-1]):
-                return whole[-1], position
-            self._damaged.add(whole[-1])
+            if position := _verified(self._path(step)):
+                return self._path(step), position
+            self._damaged.add(step)
 
     def stage_ends(self) -> dict[int, epath.Path]:
         """The whole checkpoint at the end of each finished stage, by that stage's index."""
-        ends = ((each, _verified(each)) for each in self._whole() if not (each / "state").exists())
-        return {position.stage - 1: each for each, position in ends if position}
+        ends = (self._path(step) for step in self._whole() if step in self._retention.ends)
+        return {position.stage - 1: each for each in ends if (position := _verified(each))}
 
     def amend(self, checkpoint: epath.Path, position: Position) -> None:
         """Replaces a whole checkpoint's position."""
@@ -87,25 +116,43 @@ class Checkpoints:
         """Between stages the model is all there is. Within one, `snapshot` holds the rest."""
         with parallel.failing_together():
             self.wait()
-        if parallel.is_primary():
-            self._writing = self._writer.submit(self._write, asdict(position), model, snapshot)
+        if not parallel.is_primary():
+            return
+        items: dict[str, Any] = {"model": _ModelSave(model, asdict(position))}
+        if snapshot is not None:
+            leaves = jax.tree.leaves_with_path(jax.device_get(_without_host(snapshot)))
+            arrays = {_stored_name(path): np.asarray(leaf) for path, leaf in leaves}
+            items["state"] = ocp.args.PyTreeSave({"arrays": arrays, "plan": snapshot.state.host})
+        self._writing = ocp.args.Composite(**items)
+        # The other hosts have gone on, so a failure is left to `wait`, which starts the write again.
+        with suppress(Exception):
+            self._start(self._writing)
 
     def wait(self) -> None:
         """Returns once the last checkpoint is whole, or raises why it is not."""
-        writing, self._writing = self._writing, None
-        if writing and (error := writing.exception()):
+        try:
+            if self._writing is not None:
+                self._finish(self._writing)
+        except Unavailable:
+            raise
+        except Exception as error:
             raise UserError(
                 f"Cannot write a checkpoint in {self._folder}: {_cause(error)}. The earlier ones are whole: "
                 "see to the disk, then repeat the command to resume."
-            )
+            ) from None
+        finally:
+            self._writing = None
 
     def close(self) -> None:
         """Lets a checkpoint under way finish, even if the run has failed."""
-        self._writer.shutdown()
+        with suppress(Exception):
+            self._manager.close()
+        logging.getLogger("absl").removeFilter(_is_not_orbax)
 
+    @retried
     def restore(self, checkpoint: epath.Path, template: Snapshot) -> Snapshot:
         """The saved arrays, in the structure of `template`, which gives the constants that it lacks."""
-        stored = jax.tree.map(np.asarray, _orbax().restore(checkpoint / "state"))
+        stored = jax.tree.map(np.asarray, _read_state(checkpoint))
 
         def saved(path: tuple[Any, ...], first: Any) -> np.ndarray:
             arrays, name = stored["arrays"], _stored_name(path)
@@ -118,29 +165,79 @@ class Checkpoints:
         state, good = jax.tree.map_with_path(saved, _without_host(template))
         return Snapshot(state._replace(host=stored["plan"]), good)
 
-    def _whole(self) -> list[epath.Path]:
-        return [each for each in self._all() if each not in self._damaged and (each / POSITION).exists()]
+    def _path(self, step: int) -> epath.Path:
+        return self._folder / f"{step:08d}"
 
-    def _all(self) -> list[epath.Path]:
-        children = self._folder.iterdir() if self._folder.exists() else []
-        ours = (each for each in children if re.fullmatch(r"[0-9]{8,}", each.name))
-        return sorted(ours, key=lambda each: int(each.name))
+    def _whole(self) -> list[int]:
+        return [step for step in self._manager.all_steps() if step not in self._damaged]
 
-    def _write(self, position: dict[str, Any], model: Model, snapshot: Snapshot | None) -> None:
-        for unfinished in set(self._all()) - set(self._whole()):
-            unfinished.rmtree()
+    def _start(self, items: ocp.args.Composite) -> None:
+        step = items["model"].position["total_steps"]
+        # A stage that ends early does so at a step that may have been saved within it.
+        for superseded in (self._damaged | {step}).intersection(self._manager.all_steps()):
+            self._manager.delete(superseded)
+        self._retention.ends -= self._damaged
         self._damaged.clear()
-        checkpoint = self._folder / f"{position['total_steps']:08d}"
-        model.save(checkpoint / "model")
-        if snapshot is not None:
-            leaves = jax.tree.leaves_with_path(_without_host(snapshot))
-            arrays = {_stored_name(path): np.asarray(leaf) for path, leaf in leaves}
-            _orbax().save(checkpoint / "state", {"arrays": arrays, "plan": snapshot.state.host})
-        files.write_json(checkpoint / POSITION, checksums.sealed(position, checksums.of_folder(checkpoint)))
-        within_stages = [each for each in self._whole() if (each / "state").exists()]
-        for old in within_stages[: -self._keep]:
-            (old / POSITION).unlink()
-            old.rmtree()
+        if "state" not in items:
+            self._retention.ends.add(step)
+        self._manager.save(step, args=items, force=True)
+        self._started = True
+
+    @retried
+    def _finish(self, items: ocp.args.Composite) -> None:
+        if not self._started:
+            # A new manager sees what the failed write has left.
+            self.close()
+            self._open()
+            self._start(items)
+        self._started = False
+        self._manager.wait_until_finished()
+
+
+@dataclass
+class _Retention(ocp.checkpoint_managers.PreservationPolicy):
+    """Keeps the end of each stage, and the last few of the others."""
+
+    keep: int
+    ends: set[int] = field(default_factory=set)
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        within = [each.step for each in checkpoints if each.step not in self.ends]
+        return [each.step not in within[: -self.keep] for each in checkpoints]
+
+
+class _ModelHandler(ocp.CheckpointHandler):
+    """Writes `model/` in reidjax's own format, so that a checkpoint serves as a MODEL."""
+
+    def save(self, directory: epath.Path, args: "_ModelSave") -> None:
+        """Steps wait for this, so the writing is left to `finalize`, which Orbax calls in the background."""
+        self._checkpoint, self._args = directory.parent, args
+
+    def finalize(self, directory: epath.Path) -> None:
+        self._args.model.save(directory)
+
+    def restore(self, directory: epath.Path, args: None = None) -> Tree:
+        return read_model(directory, Card)[1]
+
+    def seal(self) -> None:
+        """Adds the position and the checksums, once all items are final and before Orbax commits them."""
+        digests = checksums.of_subfolders(self._checkpoint)
+        files.write_json(self._checkpoint / POSITION, checksums.sealed(self._args.position, digests))
+
+
+@ocp.args.register_with_handler(_ModelHandler, for_save=True, for_restore=True)
+@dataclass
+class _ModelSave(ocp.args.CheckpointArgs):
+    model: Model
+    position: dict[str, Any]
+
+
+def _ends_a_stage(checkpoint: epath.Path) -> bool:
+    """By its position, since one that was killed while being deleted may have lost its state."""
+    try:
+        return files.read_json(checkpoint / POSITION)["step"] == 0
+    except (ValueError, KeyError, TypeError):
+        return not (checkpoint / "state").exists()
 
 
 def _verified(checkpoint: epath.Path) -> Position | None:
@@ -149,10 +246,10 @@ def _verified(checkpoint: epath.Path) -> Position | None:
     with parallel.failing_together():
         try:
             position = _read_whole(checkpoint)
-        except PermissionError:
-            # The checkpoint may well be whole, and the user can mend this.
-            raise
         except Exception as error:  # Orbax has no error of its own for damage.
+            # Here the checkpoint may well be whole, and one that is called damaged gets deleted.
+            if isinstance(error, PermissionError) or is_transient(error):
+                raise
             damage = _cause(error)
     if damage := max(parallel.from_all(damage)):
         progress.say(f"skipping the damaged checkpoint {checkpoint}: {damage}")
@@ -160,6 +257,7 @@ def _verified(checkpoint: epath.Path) -> Position | None:
     return position
 
 
+@retried
 def _read_whole(checkpoint: epath.Path) -> Position:
     values, digests = checksums.unsealed(files.read_json(checkpoint / POSITION))
     position = Position(**values)
@@ -170,15 +268,19 @@ def _read_whole(checkpoint: epath.Path) -> Position:
         # Without checksums, reading it all is the only test.
         read_model(checkpoint, Card)
         if position.step:
-            _orbax().restore(checkpoint / "state")
+            _read_state(checkpoint)
     return position
 
 
 def _cause(error: BaseException) -> str:
     """A line for the user. Orbax buries the system's error in a page of its own."""
-    if code := re.search(r"os_error_code='(\d+)'", str(error)):
-        return os.strerror(int(code[1]))
-    return str(error).partition("\n")[0][:300] or type(error).__name__
+    code = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(code[1])) if code else first_line(error)
+
+
+def _is_not_orbax(record: logging.LogRecord) -> bool:
+    """Orbax logs a traceback for each failed write, which `wait` repeats or puts into words."""
+    return record.levelno < logging.WARNING or f"{os.sep}orbax{os.sep}" not in record.pathname
 
 
 def _without_host(snapshot: Snapshot) -> Snapshot:
@@ -200,11 +302,17 @@ def _stored_name(path: tuple[Any, ...]) -> str:
     return "-".join(parts)
 
 
-def _orbax() -> ocp.Checkpointer:
-    """A checkpointer for this host alone, which waits for no other."""
+def _read_state(checkpoint: epath.Path) -> Tree:
+    return ocp.Checkpointer(_state_handler(), multiprocessing_options=_alone()).restore(checkpoint / "state")
+
+
+def _state_handler() -> ocp.PyTreeCheckpointHandler:
+    return ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone(), use_compression=False)
+
+
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Every host holds the whole state, so Orbax need not wait for any other."""
     host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(
+    return ocp.options.MultiprocessingOptions(
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
     )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)

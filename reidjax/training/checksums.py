@@ -10,9 +10,9 @@ from etils import epath
 OWN, FILES = "sha256", "files_sha256"
 
 
-def of_folder(folder: epath.Path) -> dict[str, str]:
-    """Each file's digest, by its path within the folder."""
-    return {str(file.relative_to(folder)): _of_file(file) for file in _files(folder)}
+def of_subfolders(folder: epath.Path) -> dict[str, str]:
+    """Each file's digest, by its path within the folder. Those at the top are Orbax's, which changes them."""
+    return {str(file.relative_to(folder)): _of_file(file) for file in _files(folder) if file.parent != folder}
 
 
 def sealed(values: dict[str, Any], digests: dict[str, str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import image, scalar
 
 from reidjax import files, parallel
+from reidjax.retries import retried
 
 FLUSH_SECONDS = 30
 _RECORD = pydantic.TypeAdapter(dict[str, int | float])
@@ -23,13 +24,12 @@ class Log:
     """Silent on all hosts but the primary.
 
     It avoids `SummaryWriter`, whose thread ends on a full disk, after which logging blocks for ever.
-    A failed write is left to the next checkpoint, which reports it and stops all hosts together.
+    No failed write ends the run. A full disk is left to the next checkpoint, which stops all hosts together.
     """
 
     def __init__(self, file: epath.Path, first_step: int) -> None:
-        self._writer = (
-            EventsWriter(str(file.parent / "events"), f".{first_step:08d}") if parallel.is_primary() else None
-        )
+        prefix, suffix = str(file.parent / "events"), f".{first_step:08d}"
+        self._writer = retried(EventsWriter)(prefix, suffix) if parallel.is_primary() else None
         self._flushed = time.monotonic()
         # What a killed run wrote after its last checkpoint is superseded.
         kept = (record for record in _records(file) if record["step"] <= first_step)
@@ -53,25 +53,30 @@ class Log:
     def picture(self, name: str, pixels: np.ndarray, step: int) -> None:
         self._write(step=step, summary=image(name, pixels, dataformats="HWC"))
 
-    def flush(self) -> None:
+    def flush(self, retry: bool = True) -> None:
+        for write in (self._writer.flush, self._write_lines) if self._writer else ():
+            # The errors of a bucket's clients share no base class.
+            with suppress(Exception):
+                (retried(write) if retry else write)()
         self._flushed = time.monotonic()
-        if self._writer:
-            with suppress(OSError):
-                self._writer.flush()
-                # Whole each time, since a bucket cannot append.
-                files.write_bytes(self._file, "".join(f"{line}\n" for line in self._lines).encode())
+
+    def _write_lines(self) -> None:
+        # Whole each time, since a bucket cannot append.
+        with files.writing(self._file) as file:
+            file.write("".join(f"{line}\n" for line in self._lines).encode())
 
     def _write(self, **fields: Any) -> None:
         if self._writer:
             with suppress(OSError):
                 self._writer.write_event(Event(wall_time=time.time(), **fields))
         if time.monotonic() - self._flushed > FLUSH_SECONDS:
-            self.flush()
+            # The next flush makes up for this one, and no step should wait for it.
+            self.flush(retry=False)
 
     def close(self) -> None:
         self.flush()
         if self._writer:
-            with suppress(OSError):
+            with suppress(Exception):
                 self._writer.close()
 
 
@@ -85,6 +90,7 @@ def read_scalars(file: epath.Path) -> dict[str, dict[int, float]]:
     return scalars
 
 
+@retried
 def _records(file: epath.Path) -> list[dict[str, Any]]:
     """A damaged line costs a point of a curve, and so is no reason to stop a run."""
     records = []

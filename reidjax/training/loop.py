@@ -76,7 +76,7 @@ class Loop:
     ) -> None:
         """Replaces scores that came from other test labels. A model that is lost loses its score."""
         with parallel.failing_together():
-            if parallel.is_primary() and self._workdir.report.exists():
+            if parallel.is_primary() and files.size(self._workdir.report):
                 # Emptied, not removed, so that the next report has its permissions.
                 files.write_bytes(self._workdir.report, b"")
         at = self._at

@@ -27,7 +27,7 @@ def run_report(workdir: Workdir, evaluation: Evaluation | None, repeated: bool) 
         raise
     # Repeating a finished run's command scores nothing, so a report that still stands is the fuller one.
     with parallel.failing_together():
-        if not (repeated and workdir.report.exists() and workdir.report.stat().length):
+        if not (repeated and files.size(workdir.report)):
             _write(workdir, evaluation)
 
 

@@ -1,7 +1,6 @@
 """A training run, from settings and folders to a model."""
 
 from collections.abc import Callable, Collection
-from functools import partial
 from typing import Any, NamedTuple
 
 from reidjax import parallel, progress
@@ -57,4 +56,4 @@ def run(
         loop = Loop(config, folder, evaluation, stop)
         with run_report(folder, evaluation, repeated=loop.has_finished(stages)):
             metrics = loop.run(stages, model, baseline)
-    return Result(metrics, evaluation, partial(task.load, folder.model, config.precision))
+    return Result(metrics, evaluation, lambda: task.load(folder.model, config.precision))

@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import secrets
-import threading
-import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
@@ -18,14 +15,16 @@ from reidjax import files, parallel
 from reidjax.errors import UserError
 from reidjax.model_folder import CARD, WEIGHTS
 from reidjax.report.page import check_name
+from reidjax.retries import retried
 from reidjax.settings import build
 from reidjax.training.config import INCIDENTAL, RunSettings
+from reidjax.training.lease import lease
 
 VERSION = 2
-LEASE_SECONDS = 15.0
 
 
 class Workdir:
+    @retried
     def __init__(self, path: files.PathLike, settings: RunSettings, chosen: Collection[str] = ()) -> None:
         """Refuses a folder that holds another run, or another program's files under our names.
 
@@ -66,11 +65,11 @@ class Workdir:
             yield
 
     def _claim(self, stack: ExitStack, fingerprints: dict[str, str | None]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
+        retried(self.path.mkdir)(parents=True, exist_ok=True)
         lock = self._lock
         try:
             # The system frees a file lock when its process ends, so a killed run never blocks its restart.
-            stack.enter_context(_lease(lock) if self._remote else filelock.FileLock(lock, timeout=0))
+            stack.enter_context(lease(lock) if self._remote else filelock.FileLock(lock, timeout=0))
         except filelock.Timeout:
             raise UserError(
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
@@ -89,6 +88,7 @@ class Workdir:
     def _has_our_config(self) -> bool:
         return _has_keys(self._config, "method", "seed", "checkpoint")
 
+    @retried
     def _holds_a_run(self) -> bool:
         """A run that failed before its first checkpoint left nothing to protect."""
         if not (self.checkpoints.exists() or (self.model.exists() and self.metrics.exists())):
@@ -171,29 +171,3 @@ def _has_keys(file: epath.Path, *keys: str) -> bool:
         return files.read_json(file).keys() >= set(keys)
     except (FileNotFoundError, IsADirectoryError, ValueError, AttributeError):
         return False
-
-
-@contextmanager
-def _lease(file: epath.Path) -> Iterator[None]:
-    """A bucket has no locks. A live run keeps rewriting this file, and a killed one does not."""
-    with suppress(FileNotFoundError):
-        seen = file.read_text()
-        time.sleep(LEASE_SECONDS)
-        if file.read_text() != seen:
-            raise filelock.Timeout(str(file))
-    released = threading.Event()
-
-    def renew() -> None:
-        while not released.wait(LEASE_SECONDS / 3):
-            with suppress(OSError):
-                file.write_text(secrets.token_hex())
-
-    file.write_text(secrets.token_hex())
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
-    try:
-        yield
-    finally:
-        released.set()
-        renewer.join()
-        file.unlink(missing_ok=True)
