@@ -21,10 +21,10 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 
 import reidjax
 from reidjax.cli.tables import table
+from reidjax.data.frames import cut_out
 from reidjax.data.readers.layouts import read_dataset
 from reidjax.data.records import members
 from reidjax.data.synthetic.scene import write_scene
-from reidjax.tracking.boxes import cut_out
 from reidjax.tracking.cameras import open_cameras
 from reidjax.tracking.footage.frames import Frame
 from reidjax.tracking.footage.mot import MotRows, read_rows, write_rows

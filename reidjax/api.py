@@ -10,6 +10,7 @@ from reidjax.config import ConfigLike, resolve
 from reidjax.data.argument import DataArgument
 from reidjax.errors import UserError
 from reidjax.export import GRAPH_FORMATS
+from reidjax.export.onnx_file import is_onnx
 from reidjax.files import PathLike
 from reidjax.keypoints.model import KeypointModel
 from reidjax.model_folder import model_kind
@@ -65,12 +66,26 @@ def _data(given: Any) -> DataArgument:
     return given if isinstance(given, DataArgument) else DataArgument(given)
 
 
-def export(model: PathLike, kind: str, out: epath.Path) -> str:
-    """Writes the model in the format `kind`, and says how near to the model the export's outputs are."""
+def export(
+    model: PathLike, kind: str, out: epath.Path, tool: str = "reidjax", precision: str = "float32"
+) -> str:
+    """Writes the model in the format `kind`, and says how near to the model the export's outputs are.
+
+    A ReID model's ONNX file may take the input of another `tool`, and have a lower `precision`.
+    """
+    if is_onnx(model):
+        raise UserError(f"{model} is an export already. Name the model's folder.")
     task = task_of(model)
+    options = {} if (tool, precision) == ("reidjax", "float32") else {"tool": tool, "precision": precision}
+    if options and (kind, model_kind(model)) != ("onnx", "reid"):
+        raise UserError("--for and --precision are for a ReID model with --format onnx. Leave them out.")
+    if tool in ("boxmot", "ultralytics") and out.suffix != ".onnx":
+        raise UserError(f"--out must end in .onnx, unlike {out}, since {tool} tells a format by its name.")
+    if (tool, precision) == ("deepstream", "int8"):
+        raise UserError("DeepStream's TensorRT cannot run ONNX Runtime's int8. Use --precision float16.")
     if kind in GRAPH_FORMATS:
         writer = importlib.import_module(f"reidjax.export.{kind}")
-        return writer.write(task.graph(task.load(model, "float32")), out)
+        return writer.write(task.graph(task.load(model, "float32")), out, **options)
     if kind not in task.exporters:
         formats = " or ".join([*GRAPH_FORMATS, *task.exporters])
         raise UserError(f"A {model_kind(model)!r} model has no {kind} export. Use --format {formats}.")

@@ -17,7 +17,7 @@ from reidjax.backbones.pretrained import load_pretrained
 from reidjax.backbones.vit import ViTConfig
 from reidjax.export import onnx_converter
 from reidjax.export.check import check
-from reidjax.export.onnx import onnxruntime
+from reidjax.export.onnx_file import runtime
 from reidjax.reid import timm_export
 from reidjax.reid.encoder import Architecture, Encoder, Preprocessing
 from reidjax.reid.export import graph
@@ -26,6 +26,7 @@ from reidjax.reid.model import ReidModel
 TESTS = Path(__file__).parent
 VERSION1 = TESTS / "fixtures" / "version1"
 FORMATS = ("onnx", "stablehlo", "timm")
+onnxruntime = runtime()
 
 
 def random_model(shape, size, **architecture):

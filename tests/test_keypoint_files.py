@@ -14,7 +14,7 @@ import reidjax
 from reidjax.data.readers.layouts import read_dataset
 from reidjax.data.synthetic import JOINTS
 from reidjax.errors import UserError
-from reidjax.export.onnx import onnxruntime
+from reidjax.export.onnx_file import runtime
 from reidjax.keypoints import coco
 from reidjax.keypoints.coco import read_poses
 from reidjax.keypoints.coco_layout import coco_files
@@ -293,7 +293,7 @@ def test_an_export_finds_the_same_joints(kind, keypoint_run, poses, tmp_path, co
     expected = reidjax.load(keypoint_run, "float32").locate(images)
     for count in (1, 3, 64):
         if kind == "onnx":
-            [found] = onnxruntime.InferenceSession(out).run(["keypoints"], {"images": images[:count]})
+            [found] = runtime().InferenceSession(out).run(["keypoints"], {"images": images[:count]})
         else:
             found = jax.export.deserialize(bytearray(out.read_bytes())).call(images[:count])
         np.testing.assert_allclose(found, expected[:count], atol=0.01)

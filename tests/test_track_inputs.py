@@ -11,6 +11,7 @@ from PIL import Image
 import reidjax
 from reidjax.cli import main
 from reidjax.data.readers.manifests import read_manifest
+from reidjax.reid.embedder import Embedder
 from reidjax.tracking import linking
 from reidjax.tracking.boxes import Detections
 from reidjax.tracking.cameras import open_cameras
@@ -25,7 +26,7 @@ WALK = [(f, p, 2 * f + 60 * p - 50, 10, 20, 40) for f in range(1, 13) for p in (
 FOUND = [(f, -1, *box, 0.95) for f, _, *box in WALK]
 
 
-class Lookalikes:
+class Lookalikes(Embedder):
     """Stands in for a model to which all people look alike. It raises `fault` at its `at`-th call."""
 
     size = (8, 4)

@@ -8,6 +8,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder, a work folder or a checkpoint")
     parser.add_argument("--format", choices=("onnx", "stablehlo", "timm"), required=True)
     parser.add_argument("--out", metavar="PATH", required=True, help="a file, or for timm a new folder")
+    parser.add_argument(
+        "--for",
+        dest="tool",
+        choices=("reidjax", "boxmot", "ultralytics", "deepstream"),
+        default="reidjax",
+        help="for ONNX: the tracker whose input the file takes (default: uint8 RGB, channels last)",
+    )
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "float16", "int8"),
+        default="float32",
+        help="for ONNX: int8 is the fastest on a CPU, and float16 is for a GPU (default: float32)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -15,18 +28,17 @@ def run(arguments: argparse.Namespace) -> None:
 
     from reidjax import files
     from reidjax.api import export
+    from reidjax.export import onnx_file
+    from reidjax.export.usage import usage
 
     out, kind = epath.Path(arguments.out).expanduser(), arguments.format
     if kind != "timm":
-        is_ours = {"onnx": _is_our_onnx, "stablehlo": _is_our_stablehlo}[kind]
+        is_ours = {"onnx": onnx_file.is_ours, "stablehlo": _is_our_stablehlo}[kind]
         files.check_replaceable(out, f"an export to {kind}", is_ours)
-    nearness = export(arguments.model, kind, out)
+    nearness = export(arguments.model, kind, out, arguments.tool, arguments.precision)
     print(f"{out}: checked against the model, with {nearness}")
-
-
-def _is_our_onnx(file: IO[bytes]) -> bool:
-    """The protocol buffer begins with its version and `producer_name`, so the weights need not be read."""
-    return b"\x12\x07reidjax" in file.read(16)
+    if kind == "onnx":
+        print("\n".join(usage(out)))
 
 
 def _is_our_stablehlo(file: IO[bytes]) -> bool:

@@ -22,8 +22,10 @@ class Graph(NamedTuple):
     """Of the output."""
     reference: Runner
     """The model as reidjax itself runs it."""
-    compare: Callable[[np.ndarray], tuple[bool, str]]
-    """From an export's differences to the reference: whether it passes, and how near it is, in words."""
+    compare: Callable[[np.ndarray, str], tuple[bool, str]]
+    """From an export's differences to the reference, and its precision: whether it passes, and how near."""
+    identity: dict[str, Any] | None = None
+    """Of a model whose outputs are stored."""
 
     def apply(self, variables: dict[str, Any], images: jax.Array) -> Any:
         """In float32, with no device's own kernels."""

@@ -1,6 +1,6 @@
 """What each tool feeds an ONNX file."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -13,6 +13,9 @@ class Bytes(NamedTuple):
 
     def fed(self, images: UInt8[np.ndarray, "n height width 3"]) -> UInt8[np.ndarray, "n height width 3"]:
         return images
+
+    def pixels(self, fed: Any) -> Any:
+        return fed
 
 
 class Floats(NamedTuple):
@@ -31,6 +34,10 @@ class Floats(NamedTuple):
         floats -= self.offsets
         floats /= self.scales
         return floats
+
+    def pixels(self, fed: Any) -> Any:
+        """Undoes `fed`, inside the graph."""
+        return (fed * self.scales + self.offsets).transpose(0, 2, 3, 1)
 
 
 def _per_channel(*values: float) -> np.ndarray:

@@ -80,9 +80,13 @@ class Session:
         [images], [self.output] = self._session.get_inputs(), self._session.get_outputs()
         height, width = images.shape[1:3] if images.type == "tensor(uint8)" else images.shape[2:]
         self.size: tuple[int, int] = height, width
+        self.embeds = self.output.name == "features"
 
     def __call__(self, images: UInt8[np.ndarray, "n height width 3"]) -> np.ndarray:
-        return self._session.run(None, {INPUT: self._input.fed(images)})[0]
+        fed = self._input.fed(images)
+        # In int8 a batch shares its activations' scales, so an image's result would depend on the others.
+        batches = fed[:, None] if self.metadata.precision == "int8" else [fed]
+        return np.concatenate([self._session.run(None, {INPUT: batch})[0] for batch in batches])
 
 
 def open_export(path: PathLike) -> tuple[Session, dict[str, Any]]:

@@ -13,7 +13,7 @@ def graph(model: KeypointModel) -> Graph:
     return Graph(model.network, model.variables, model.size, "keypoints", description, model.locate, _compare)
 
 
-def _compare(errors: np.ndarray) -> tuple[bool, str]:
+def _compare(errors: np.ndarray, precision: str) -> tuple[bool, str]:
     pixels, confidence = np.abs(errors[..., :2]).max(), np.abs(errors[..., 2]).max()
     return (
         pixels <= MOST_PIXELS and confidence <= MOST_CONFIDENCE,

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from reidjax import parallel, progress
+from reidjax.threads import slices
 
 
 def _apply(variables: dict[str, Any], images: Array, network: Any, method: str) -> Array:
@@ -30,3 +31,15 @@ def forward(
         for run in runs:
             yield run
             bar.update(len(run))
+
+
+def forward_in_one_shape(network: Any, variables: parallel.Replicated, pixels: np.ndarray) -> np.ndarray:
+    """The module's outputs for one image or more, from a single program whatever their number."""
+    block = 2 if network.policy.platform == "cpu" else 32
+    padded = np.concatenate([pixels, np.zeros((-len(pixels) % block, *pixels.shape[1:]), pixels.dtype)])
+    runs = [
+        run
+        for rows in slices(len(padded), block)
+        for run in parallel.map_rows(_apply, variables, padded[rows], network, "__call__", block=block)
+    ]
+    return np.concatenate(runs)[: len(pixels)]

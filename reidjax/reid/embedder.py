@@ -1,13 +1,16 @@
 """All that embedding, scoring, searching, grouping and tracking ask of a model. This imports no JAX."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
+from PIL import Image
 
 from reidjax import progress
 from reidjax.data.broken import refuse_broken
+from reidjax.data.frames import Picture, as_boxes, as_picture, cut_out, refuse_fractions, usable
 from reidjax.data.images import ImageLike, Pixels, Scan, Size, listed
 from reidjax.errors import UserError
 from reidjax.export.onnx_file import is_onnx, open_export
@@ -53,13 +56,32 @@ class Embedder(Protocol):
         refuse_broken(scan.broken)
         return features
 
+    def embed_crops(self, crops: Sequence[Picture]) -> Float[np.ndarray, "n d"]:
+        """Embeds one frame's RGB crops. After the first call, no number of them waits for a compilation."""
+        return self.embed(crops)
+
+    def extract_embeddings(self, detections: Any, frame: ArrayLike | Image.Image) -> Float[np.ndarray, "n d"]:
+        """A row of features for each box. One that covers no pixel of the frame gets zeros.
+
+        Args:
+            detections: `supervision.Detections`, or (n, 4) as left, top, right and bottom in pixels.
+            frame: A uint8 array in BGR, as `supervision` and OpenCV read video; or a PIL image.
+        """
+        boxes, picture = as_boxes(getattr(detections, "xyxy", detections)), as_picture(frame)
+        refuse_fractions(boxes)
+        if picture.ndim == 3 and not isinstance(frame, Image.Image):
+            picture = picture[..., ::-1]
+        features, kept = np.zeros((len(boxes), self.dimensions), np.float32), usable(boxes, picture)
+        features[kept] = self.embed_crops(cut_out(picture, boxes[kept]))
+        return features
+
 
 class OnnxEmbedder(Embedder):
     """A ReID model that `reidjax export` wrote as ONNX, in ONNX Runtime on the CPU."""
 
     def __init__(self, path: PathLike) -> None:
         self._session, self.identity = open_export(path)
-        if self._session.output.name != "features":
+        if not self._session.embeds:
             raise UserError(f"{path} is a keypoint model's export. Name a ReID model, or this one's folder.")
         self.precision = self._session.metadata.precision
 

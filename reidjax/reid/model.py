@@ -1,5 +1,6 @@
 """A trained ReID model, ready to embed images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -9,10 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from reidjax import parallel
-from reidjax.data.images import Pixels, Size, noise, subset
+from reidjax.data.images import Pixels, Size, Stream, noise, subset
 from reidjax.files import PathLike
 from reidjax.model_folder import Card, model_identity, read_model, write_model
-from reidjax.nn.forward import forward
+from reidjax.nn.forward import forward, forward_in_one_shape
 from reidjax.nn.precision import Precision, device_policy
 from reidjax.reid.embedder import Embedder
 from reidjax.reid.encoder import NECK_EPS, Architecture, Encoder, Preprocessing
@@ -60,6 +61,10 @@ class ReidModel(Embedder):
         if not len(pixels):
             return np.empty((0, self.dimensions), np.float32)
         return self._map("__call__", self._replicas, pixels)
+
+    def embed_crops(self, crops: Sequence[np.ndarray]) -> Float[np.ndarray, "n d"]:
+        pixels = Stream(crops, self.size)[:]
+        return forward_in_one_shape(self.encoder, self._replicas, pixels) if crops else self.embed(crops)
 
     def embed_together(self, pixels: Pixels, before_neck: bool = False) -> np.ndarray:
         """Embeds decoded images, shared out among a run's hosts, which must all call this."""

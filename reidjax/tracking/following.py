@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reidjax import progress
+from reidjax.data.frames import Picture, cut_out, usable
 from reidjax.data.images import decode
 from reidjax.errors import UserError
 from reidjax.reid.model import ReidModel
-from reidjax.tracking.boxes import Detections, Picture, cut_out, usable, with_square_pixels
+from reidjax.tracking.boxes import Detections, with_square_pixels
 from reidjax.tracking.cameras import Camera
 from reidjax.tracking.detectors import Detection, Detector
 from reidjax.tracking.footage.frames import BrokenOff, Frame

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from reidjax import files, progress
+from reidjax.data.frames import cut_out
 from reidjax.data.readers.manifests import write_manifest
-from reidjax.tracking.boxes import crowding, cut_out, with_square_pixels
+from reidjax.tracking.boxes import crowding, with_square_pixels
 from reidjax.tracking.cameras import Camera
 from reidjax.tracking.footage.frames import BrokenOff, Frame
 from reidjax.tracking.footage.mot import MotRows

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from reidjax.data.frames import Boxes, as_boxes, as_picture, cut_out, refuse_fractions, usable
 from reidjax.errors import UserError
-from reidjax.reid.model import ReidModel
+from reidjax.reid.embedder import Embedder
 from reidjax.tracking.association import MIN_SCORE, Association
-from reidjax.tracking.boxes import Boxes, Detections, cut_out, usable
+from reidjax.tracking.boxes import Detections
 
 # After this many boxes, and none that could be used, the caller has made a mistake.
 MOST_UNUSABLE = 25
-_CHANNELS = (1, 3, 4)
 
 
 class Tracker:
@@ -27,7 +27,7 @@ class Tracker:
     """
 
     def __init__(
-        self, model: ReidModel | None = None, frame_rate: float | None = None, min_score: float = MIN_SCORE
+        self, model: Embedder | None = None, frame_rate: float | None = None, min_score: float = MIN_SCORE
     ) -> None:
         if frame_rate is not None and not 0 < frame_rate < math.inf:
             raise UserError(f"`frame_rate` must be above 0, not {frame_rate}.")
@@ -35,6 +35,9 @@ class Tracker:
         self._association = Association(min_score)
         self._time = -math.inf
         self._given = self._usable = self._inverted = 0
+        if model is not None:
+            # The model compiles now, so that no frame waits for it.
+            model.embed_crops([np.zeros((*model.size, 3), np.uint8)])
 
     def update(
         self, frame: ArrayLike | None, boxes: Any, scores: ArrayLike | None = None, time: float | None = None
@@ -53,14 +56,14 @@ class Tracker:
             tracked.tracker_id = self.update(frame, boxes.xyxy, boxes.confidence, time)
             return tracked
         found = _checked(boxes, scores)
-        picture = None if self._model is None else _picture(frame)
+        picture = None if self._model is None else as_picture(frame)
         time, kept = self._next_time(time), usable(found.boxes, picture)
         self._check_form(found.boxes, kept)
         self._time = time
         found = Detections(found.boxes[kept], found.scores[kept])
         features = None
         if self._model is not None and picture is not None:
-            features = self._model.embed(cut_out(picture, found.boxes))
+            features = self._model.embed_crops(cut_out(picture, found.boxes))
         identities = np.full(len(kept), -1)
         identities[kept] = self._association.step(self._time, found, features).identities
         return identities
@@ -69,11 +72,8 @@ class Tracker:
         """Tells boxes in another form, which would never get an ID, from a detector's odd bad box."""
         inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1) & (boxes[:, 2:] > 0).all(axis=1)
         given, good = self._given + np.count_nonzero(boxes.any(axis=1)), self._usable + kept.sum()
-        # A detector's fractions may reach a little past the picture's edge.
-        if not good and boxes.any() and (abs(boxes) < 2).all():
-            raise UserError(
-                "`boxes` run from 0 to 1, not in pixels. Multiply them by the frame's width and height."
-            )
+        if not good:
+            refuse_fractions(boxes)
         if self._inverted + inverted.sum() > good:
             raise UserError(
                 f"`boxes` must be left, top, right and bottom, but {boxes[inverted][0].tolist()} "
@@ -101,24 +101,8 @@ class Tracker:
 
 
 def _checked(boxes: ArrayLike, scores: ArrayLike | None) -> Detections:
-    corners = np.asarray(boxes, float)
-    if corners.size and corners.shape[1:] != (4,):
-        raise UserError(
-            f"`boxes` must have rows of left, top, right and bottom, not the shape {corners.shape}."
-        )
-    corners = corners.reshape(-1, 4)
+    corners = as_boxes(boxes)
     certainty = np.ones(len(corners)) if scores is None else np.asarray(scores, float)
     if certainty.shape != (len(corners),):
         raise UserError(f"`scores` has the shape {certainty.shape}, but there are {len(corners)} boxes.")
     return Detections(corners, np.nan_to_num(certainty))
-
-
-def _picture(frame: ArrayLike | None) -> np.ndarray:
-    picture = np.asarray(frame)
-    if picture.dtype != np.uint8 or picture.ndim not in (2, 3):
-        raise UserError("A tracker with a model needs each `frame` as a PIL image or a uint8 RGB array.")
-    if picture.ndim == 3 and picture.shape[2] not in _CHANNELS:
-        if picture.shape[0] not in _CHANNELS:
-            raise UserError(f"`frame` must have the shape (height, width, 3), not {picture.shape}.")
-        picture = picture.transpose(1, 2, 0)
-    return picture[..., 0] if picture.shape[2:] == (1,) else picture

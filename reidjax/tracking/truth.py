@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from reidjax import progress
+from reidjax.data.frames import FARTHEST
 from reidjax.errors import UserError
-from reidjax.tracking.boxes import FARTHEST
 from reidjax.tracking.footage.classes import DISTRACTOR, LABELS, LAST_CLASS, PEDESTRIAN, VEHICLE_WITHOUT_MOTOR
 from reidjax.tracking.footage.mot import MotRows
 

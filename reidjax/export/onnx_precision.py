@@ -1,0 +1,40 @@
+"""From a float32 ONNX graph to float16 or int8, by ONNX Runtime's own tools."""
+
+import tempfile
+from pathlib import Path
+
+import onnx
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+
+def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The input and the output keep their types."""
+    halved = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=_head(model)))
+    halved.remove_cascaded_cast_nodes()
+    halved.topological_sort()
+    return halved.model
+
+
+def to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Weights get a scale for each channel. Activations get theirs as they run, so no images are needed."""
+    # Or the quantiser advises optimisations that the converter has made already.
+    quantization.quant_utils.add_pre_process_metadata(model)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "int8.onnx")
+        # Without VNNI, a CPU's sums of products overflow unless the weights keep to seven bits.
+        quantization.quantize_dynamic(
+            model, file, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_exclude=_head(model)
+        )
+        return onnx.load(file)
+
+
+def _head(model: onnx.ModelProto) -> list[str]:
+    """The nodes after the backbone stay float32: they cost little, and their sums could overflow float16."""
+    nodes = model.graph.node
+    last = max(place for place, node in enumerate(nodes) if node.op_type in ("LayerNormalization", "Relu"))
+    return [node.name for node in nodes[last + 1 :]]
+
+
+CONVERSIONS = {"float16": to_float16, "int8": to_int8}
