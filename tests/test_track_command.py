@@ -70,7 +70,7 @@ def test_three_cameras_give_tracks_scores_and_crops(scene, track, tmp_path):
     assert all((tmp_path / "out/crops" / row["path"]).is_file() for row in manifest)
     for row in manifest:
         assert float(row["time"]) == (int(row["path"].split("/f")[1][:6]) - 1) / 4
-    assert "exists already" in track(*scene, "--crops", status=2).err
+    assert "exists already" in track(scene[0], "--crops", status=2).err
 
 
 def test_online_rows_are_what_the_tracker_says_frame_by_frame(scene, track, trained, tmp_path):
@@ -182,7 +182,6 @@ def test_a_detector_is_given_each_picture(trained, tmp_path):
 
 def test_mistakes_are_refused_before_any_work(track, command, trained, tmp_path):
     video, option, detections = write_walk(tmp_path / "walk.mp4", [0, 0.1])
-    assert "--detector" in track(video, status=2).err
     assert "does not exist" in track(tmp_path / "other.mp4", status=2).err
     assert "one file for each" in track(video, option, detections, detections, status=2).err
     assert "same name" in track(video, video, option, detections, detections, status=2).err

@@ -290,7 +290,7 @@ def test_a_stop_keeps_the_tracks_so_far_and_an_earlier_whole_result(fault, monke
     names = [sequence(name, images=range(1, 13)) for name in ("door", "hall")]
 
     def last_frames():
-        return {path.name: read_rows(path)[0].frames.max() for path in Path("out").iterdir()}
+        return {path.name: read_rows(path)[0].frames.max() for path in Path("out").glob("*.txt")}
 
     with pytest.raises(fault):
         track(*names, model=Lookalikes(fault, at=4))
@@ -307,10 +307,11 @@ def test_an_unreadable_camera_costs_no_other():
         path.write_bytes(b"")
     with pytest.raises(reidjax.UserError, match="hall has no readable frame"):
         track(*names)
-    assert {path.name: len(read_rows(path)[1]) for path in Path("out").iterdir()} == {
+    assert {path.name: len(read_rows(path)[1]) for path in Path("out").glob("*.txt")} == {
         "door.txt": 24,
         "yard.txt": 24,
     }
+    assert len(Path("out/tracks.csv").read_text().splitlines()) == 1 + 4
 
 
 def test_the_tracker_takes_a_frame_with_its_channels_first():
@@ -333,10 +334,21 @@ def test_the_tracker_names_boxes_in_another_form(box, message):
             tracker.update(PICTURE, [box])
 
 
-def test_a_forgotten_model_is_named(command):
-    write_video("a.mp4", PICTURE)
-    for words in (["a.mp4"], ["a.mp4", "a.mp4"], [sequence(), "a.mp4"]):
-        assert "MODEL before it is missing" in command("track", *words, "--out", "out", status=2).err
+def test_folders_of_videos_and_of_frames_are_footage():
+    Path("videos").mkdir()
+    for name in ("b.MP4", "a.mkv", "a.tracks.mp4", ".a.mp4"):
+        write_video(f"videos/{name}", PICTURE)
+    names = {"plain": ("1", "2", "10"), "timed": ("09-59-58", "09-59-59", "10-00-00")}
+    for folder, stems in names.items():
+        Path("site", folder).mkdir(parents=True)
+        for red, stem in enumerate(stems):
+            Image.new("RGB", (8, 8), (red, 0, 0)).save(f"site/{folder}/door {stem}.png")
+    cameras = open_cameras(["videos", "site"], None, None, False, frame_rate=2)
+    assert [camera.name for camera in cameras] == ["a", "b", "plain", "timed"]
+    for camera in cameras[2:]:
+        frames = [(frame.time, frame.picture[0, 0, 0]) for frame in camera.footage.frames()]
+        assert frames == [(0, 0), (0.5, 1), (1, 2)]
+    assert [frame.number for frame in cameras[0].footage.frames({3, 7})] == [3, 7]
 
 
 def test_the_help_gives_the_true_range_of_the_link_threshold(capsys):

@@ -13,6 +13,7 @@ from reidjax.cli import (
     embed,
     evaluate,
     export,
+    group,
     inspect,
     keypoints,
     prepare,
@@ -24,7 +25,20 @@ from reidjax.cli import (
 from reidjax.errors import Unavailable, UserError, first_line, is_transient
 from reidjax.training.interrupts import unwinding_on_signals
 
-COMMANDS = (demo, inspect, prepare, train, evaluate, embed, search, export, track, keypoints, translate)
+COMMANDS = (
+    demo,
+    inspect,
+    prepare,
+    train,
+    evaluate,
+    embed,
+    search,
+    group,
+    export,
+    track,
+    keypoints,
+    translate,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
     arguments = parser.parse_args(words)
     if overrides and not hasattr(arguments, "overrides"):
-        parser.error("only train and demo take --config.NAME=VALUE")
+        parser.error("only train, track and demo take --config.NAME=VALUE")
     arguments.overrides = overrides
     # An export's program holds the weights, which should not be left lying in a cache.
     # Of several hosts only the first writes its cache, and GPU hosts whose caches differ wait for ever.

@@ -1,6 +1,7 @@
-"""Train, adapt and score on synthetic people, and draw the ranked matches before and after."""
+"""Train, adapt and score on synthetic people, then track some of them through three cameras."""
 
 import argparse
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from reidjax.errors import UserError
 CONFIG = "demo:tiny"
 TRAIN_PEOPLE, TEST_PEOPLE = 200, 100
 SHOWN_QUERIES, SHOWN_MATCHES = 6, 8
+PASSERS_BY, FRAME_RATE = 6, 3
 SIGNATURE = "Synthetic people, drawn by reidjax demo"
 
 
@@ -36,6 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
                     write_dataset(partial, "target", train_people=TRAIN_PEOPLE, test_people=TEST_PEOPLE)
     train_and_report(CONFIG, arguments.overrides, DataArgument(source), DataArgument(target), str(workdir))
     _draw_matches(workdir, target)
+    _track(workdir)
 
 
 def _claim(workdir: Path, overrides: Mapping[str, str]) -> None:
@@ -44,10 +47,12 @@ def _claim(workdir: Path, overrides: Mapping[str, str]) -> None:
 
     from reidjax import files
     from reidjax.config import get_config, resolve
+    from reidjax.tracking.answers import Answers
     from reidjax.training.workdir import Workdir
 
     _, _, settings, chosen = resolve(get_config(CONFIG, overrides))
     folder = Workdir(workdir, settings, chosen)
+    Answers(workdir).check()
     data, note = workdir / "data", workdir / "data" / "README.txt"
     if not files.is_unused(data) and not (note.is_file() and note.read_bytes() == SIGNATURE.encode()):
         # Earlier versions signed nothing. Their runs have these settings, and resume on their own data only.
@@ -58,6 +63,29 @@ def _claim(workdir: Path, overrides: Mapping[str, str]) -> None:
         workdir / "matches.png", "a picture", lambda file: Image.open(file).info["Comment"] == SIGNATURE
     )
     files.write_bytes(note, SIGNATURE.encode())
+
+
+def _track(workdir: Path) -> None:
+    from reidjax import files, progress
+    from reidjax.data.synthetic.scene import write_scene
+    from reidjax.reid.model import load
+    from reidjax.tracking.cameras import open_cameras
+    from reidjax.tracking.job import TrackingJob
+
+    footage = workdir / "data" / "footage"
+    if not footage.exists():
+        progress.say(f"filming {PASSERS_BY} people into {footage}")
+        with files.new_folder(footage) as partial:
+            for camera in write_scene(partial, people=PASSERS_BY, frame_rate=FRAME_RATE):
+                # Scoring would need an extra.
+                shutil.rmtree(camera / "gt")
+    summary = TrackingJob(open_cameras([str(footage)], None, None, detector=False), workdir).run(
+        load(workdir)
+    )
+    print(
+        f"{PASSERS_BY} people walked past three cameras, and tracking counts {summary['people']}. "
+        f"Who was where and when is in {workdir / 'people.html'}"
+    )
 
 
 def _draw_matches(workdir: Path, target: Path) -> None:

@@ -1,11 +1,11 @@
-"""Follow people through videos, and from camera to camera."""
+"""Find the people in videos, follow them from camera to camera, and say who was where and when."""
 
 import argparse
 import json
 from pathlib import Path
 from typing import Any
 
-from reidjax.cli.options import add_model
+from reidjax.cli.options import add_precision
 from reidjax.cli.tables import table
 from reidjax.errors import UserError
 
@@ -14,28 +14,52 @@ SCORES = ("HOTA", "IDF1", "MOTA")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    parser.usage = "reidjax track [MODEL] FOOTAGE ... --out DIR [options]"
     add = parser.add_argument
-    inputs = add(
-        "inputs",
-        metavar="VIDEO_OR_SEQUENCE",
-        nargs="+",
-        help="a video file or MOTChallenge folder per camera",
+    model = add(
+        "model",
+        metavar="MODEL",
+        help="a model folder, a work folder, a checkpoint or an ONNX export. Without one, the default "
+        "weights are adapted to the footage",
     )
-    # With MODEL forgotten, argparse would ask for the footage that was given.
-    inputs.required = False
-    add("--out", metavar="DIR", required=True, help="gets NAME.txt for each camera, in MOTChallenge rows")
+    footage = add(
+        "footage",
+        metavar="FOOTAGE",
+        nargs="+",
+        help="for each camera a video, a folder of frames or a MOTChallenge folder; or a folder of those",
+    )
+    # argparse takes the first word for MODEL, whatever it is. Declared like this, options may stand between.
+    model.required = footage.required = False
+    add("--out", metavar="DIR", required=True, help="gets tracks.csv, people.html and each camera's NAME.txt")
+    add(
+        "--adapt",
+        action=argparse.BooleanOptionalAction,
+        help="adapt the model to this footage first, and leave it in DIR/model (default: without a MODEL)",
+    )
     boxes = parser.add_mutually_exclusive_group().add_argument
     per_camera: dict[str, Any] = {"metavar": "FILE", "nargs": "+", "action": "extend"}
     boxes("--detections", **per_camera, help="a MOTChallenge file per camera (default: det/det.txt)")
-    boxes("--detector", metavar="NAME", help="a Transformers detector, such as facebook/detr-resnet-50")
+    boxes(
+        "--detector",
+        metavar="NAME_OR_FILE.onnx",
+        help="a detector on the Hugging Face Hub, or a YOLO or RT-DETR export "
+        "(default: facebook/detr-resnet-50, where there are no detections)",
+    )
+    add("--detector-rate", metavar="FPS", type=float, help="the frames a second that the detector looks at")
+    add(
+        "--frame-rate",
+        metavar="FPS",
+        type=float,
+        help="that of folders of frames (default: seqinfo.ini's, or 25)",
+    )
     add("--truth", **per_camera, help="ground truth to score against, per camera (default: gt/gt.txt)")
     add("--min-score", metavar="S", type=float, help="the least score that starts a track (default: 0.5)")
     add("--online", action="store_true", help="do not join tracklets, smooth them or fill gaps afterwards")
     add(
         "--link",
         action=argparse.BooleanOptionalAction,
-        help="give a person one track ID in all cameras and on every return (default: with several cameras)",
+        help="give a person one number in all cameras and on every return "
+        "(default: in the answers, and with several cameras in the MOTChallenge rows too)",
     )
     add(
         "--link-threshold",
@@ -43,39 +67,71 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="the least similarity that links (default: 0.5 to 0.8, by how alike strangers look)",
     )
-    add("--video", action="store_true", help="also write DIR/NAME.tracks.mp4, with boxes and track IDs")
+    add("--video", action="store_true", help="also write DIR/NAME.tracks.mp4, with numbered boxes")
     add("--crops", action="store_true", help="also write DIR/crops, ready to be --target")
     add("--json", action="store_true", help="print the summary as JSON")
+    add_precision(parser)
+    parser.epilog = "Any setting of the adaptation can be changed as --config.a.b=VALUE."
+    parser.set_defaults(overrides={})
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from reidjax.model_folder import find_model
-    from reidjax.reid.model import load
-    from reidjax.tracking.cameras import is_footage, open_cameras
+    from reidjax.export.onnx_file import is_onnx
+    from reidjax.reid.embedder import load_embedder
+    from reidjax.tracking.cameras import open_cameras
     from reidjax.tracking.detectors import Detection
     from reidjax.tracking.job import TrackingJob
 
-    if is_footage(Path(arguments.model).expanduser()) and not find_model(arguments.model):
-        raise UserError(
-            f"{arguments.model} is footage, and the MODEL before it is missing. "
-            "Write: reidjax track MODEL VIDEO_OR_SEQUENCE ... --out DIR"
-        )
-    if not arguments.inputs:
-        raise UserError("Name a MODEL, and after it a video file or a MOTChallenge folder for each camera.")
-    cameras = open_cameras(arguments.inputs, arguments.detections, arguments.truth, bool(arguments.detector))
-    link = arguments.link
-    if link is None:
-        link = len(cameras) > 1 and all(camera.footage.has_pictures for camera in cameras)
-    names = ("online", "video", "crops", "min_score", "link_threshold")
+    name, footage = _model_and_footage(arguments)
+    adapts = not name if arguments.adapt is None else arguments.adapt
+    if name and adapts and is_onnx(name):
+        raise UserError(f"{name} is an export, which cannot be trained. Name its model's folder for --adapt.")
+    if name and not adapts and arguments.overrides:
+        raise UserError("--config.NAME=VALUE changes the adaptation. Add --adapt, or leave it out.")
+    cameras = open_cameras(
+        footage, arguments.detections, arguments.truth, bool(arguments.detector), arguments.frame_rate
+    )
+    pictured = any(camera.footage.has_pictures for camera in cameras)
+    if arguments.adapt and not pictured:
+        raise UserError(f"{cameras[0].name} has no frames, which --adapt needs.")
+    names = ("link", "online", "video", "crops", "min_score", "link_threshold")
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    job = TrackingJob(cameras, Path(arguments.out).expanduser(), link, **options)
-    model = load(arguments.model, arguments.precision)
-    detection = Detection(arguments.detector, job.out / "detections", job.min_score, arguments.precision)
-    summary = job.run(model, detection)
+    job = TrackingJob(cameras, Path(arguments.out).expanduser(), **options)
+    detection = Detection(
+        arguments.detector,
+        job.out / "detections",
+        job.min_score,
+        arguments.precision,
+        arguments.detector_rate,
+    )
+    model = load_embedder(name, arguments.precision) if name else None
+    if pictured and (adapts or not name):
+        from reidjax.tracking.adaptation import Adaptation
+
+        adaptation = Adaptation(job.out, name, arguments.overrides, arguments.precision, adapts)
+        summary = job.adapt_and_run(adaptation, detection)
+    else:
+        summary = job.run(model, detection)
     print(json.dumps(summary, indent=2) if arguments.json else _described(summary, job.out))
 
 
+def _model_and_footage(arguments: argparse.Namespace) -> tuple[str | None, list[str]]:
+    from reidjax.export.onnx_file import is_onnx
+    from reidjax.model_folder import find_model
+    from reidjax.tracking.cameras import is_footage
+
+    first, rest = arguments.model, arguments.footage or []
+    is_model = first and (find_model(first) or is_onnx(first))
+    if first is None or (is_model and not rest and not is_footage(Path(first).expanduser())):
+        raise UserError("Name the footage: a video file or a folder of frames for each camera.")
+    if rest and (is_model or not is_footage(Path(first).expanduser())):
+        return first, rest
+    return None, [first, *rest]
+
+
 def _described(summary: dict[str, Any], out: Path) -> str:
+    from reidjax.reid.people_page import counted
+
     named = [*summary["cameras"].items(), *([("linked", summary["linked"])] if "linked" in summary else [])]
     scores = SCORES if any("hota" in facts for _, facts in named) else ()
     rows = [
@@ -86,5 +142,14 @@ def _described(summary: dict[str, Any], out: Path) -> str:
         ]
         for name, facts in named
     ]
+    lines = [table(["", *COUNTS, *scores], rows)]
+    if "model" in summary:
+        lines.append(f"The model in {summary['model']} is {summary['adaptation']}.")
     crops = f", and {summary['crops']:,} crops in {out / 'crops'}" if "crops" in summary else ""
-    return table(["", *COUNTS, *scores], rows) + f"\nThe tracks are in {out}{crops}."
+    people, tracklets = (
+        counted(summary["people"], "person", "people"),
+        counted(summary["tracklets"], "tracklet"),
+    )
+    lines.append(f"The tracks are in {out}{crops}.")
+    lines.append(f"Found {people} in {tracklets}: see {out / 'people.html'} and {out / 'tracks.csv'}")
+    return "\n".join(lines)

@@ -1,8 +1,9 @@
 """From a gallery's images to its embeddings, and from stored embeddings back to their images."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -11,6 +12,8 @@ from reidjax.data.broken import skip_broken
 from reidjax.data.images import Scan, checked_bytes, digest
 from reidjax.data.packed import PackedImage
 from reidjax.data.prepared import is_prepared, read_prepared
+from reidjax.data.readers.layouts import read_dataset
+from reidjax.data.readers.names import person_and_camera
 from reidjax.data.records import SPLITS, ImageFile
 from reidjax.errors import UserError
 from reidjax.reid.embedder import Embedder
@@ -18,6 +21,35 @@ from reidjax.retrieval.embeddings import Embeddings
 
 # Another precision or device moves an image's feature by less than this cosine allows.
 SAME_IMAGE = 0.995
+
+
+class Labels(NamedTuple):
+    """What is known of an image. The rest is empty."""
+
+    person: str = ""
+    camera: str = ""
+    tracklet: str = ""
+
+
+def gallery_labels(
+    name: str | None, folders: str | None, pattern: str | None
+) -> Callable[[ImageFile], Labels]:
+    """Looks an image up in the data set `name`, or else reads its file name."""
+    known: dict[str, Labels] = {}
+    # Any tree of images is a gallery, even one that is no data set.
+    with suppress(UserError, OSError):
+        dataset = read_dataset(name, folders, pattern) if name else None
+        for split in (getattr(dataset, each) for each in SPLITS if dataset):
+            columns = [split.people, split.cameras, split.tracklets]
+            for row, path in enumerate(split.paths):
+                cells = ("" if column is None else str(column[row]) for column in columns)
+                known[os.path.abspath(str(path))] = Labels(*cells)
+
+    def labels(path: ImageFile) -> Labels:
+        named = None if folders or pattern else person_and_camera(str(path))
+        return known.get(os.path.abspath(str(path))) or Labels(*map(str, named or ()))
+
+    return labels
 
 
 def embed_gallery(

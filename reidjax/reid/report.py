@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reidjax.data.records import Dataset
+from reidjax.reid.search_report import origin
 from reidjax.report.blocks import Curves, Section, ShadedRow, ShadedTable, Strip, Tile
 from reidjax.report.charts import line_chart
 from reidjax.report.page import thumbnail
@@ -104,10 +105,10 @@ def _strip(outcome: Outcome, query: int, ap: float) -> Strip:
 
     def tile(split: str, row: int, rank: int | None = None, right: bool | None = None) -> Tile:
         images = getattr(outcome.dataset, split)
-        caption = [f"id {images.people[row]}"]
-        caption += [] if images.cameras is None else [f"cam {images.cameras[row]}"]
-        caption += [f"{ranking.queries[query] @ ranking.gallery[row]:.3f}"] if rank else []
         name = str(images.paths[row]).removeprefix(outcome.dataset.root + os.sep)
+        camera = "" if images.cameras is None else str(images.cameras[row])
+        caption = origin(name, str(images.people[row]), camera)
+        caption += [f"{ranking.queries[query] @ ranking.gallery[row]:.3f}"] if rank else []
         return Tile(thumbnail(outcome.pixels(split, row)), name, caption, rank, right)
 
     rows, right = ranked_gallery(ranking, outcome.protocol, query)

@@ -74,7 +74,29 @@ class Strip:
     matches: Sequence[Tile]
 
 
-Block = str | Table | ShadedTable | Curves | Strip
+@dataclass(frozen=True)
+class Lane:
+    """A row of a timeline."""
+
+    name: str
+    spans: Sequence[tuple[float, float, str]]
+    """Each one's start and end, as shares of the whole time, and its label."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One person's pictures, and their timeline if times are known."""
+
+    KIND: ClassVar[str] = "profile"
+
+    id: str
+    heading: str
+    note: str
+    tiles: Sequence[Tile]
+    lanes: Sequence[Lane] = ()
+
+
+Block = str | Table | ShadedTable | Curves | Strip | Profile
 
 
 @dataclass(frozen=True)

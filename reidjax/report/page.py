@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 import jinja2
 import numpy as np
@@ -30,11 +30,20 @@ def check_name(path: str | None) -> None:
         return
     if not path.lower().endswith((".html", ".htm")):
         raise UserError(f"--report must end in .html, unlike {path}.")
-    files.check_replaceable(path, "a report", lambda file: " · reidjax</title>".encode() in file.read(1024))
+    files.check_replaceable(path, "a report", is_page)
+
+
+def is_page(file: IO[bytes]) -> bool:
+    return " · reidjax</title>".encode() in file.read(1024)
 
 
 def write_page(
-    path: files.PathLike, title: str, facts: Mapping[str, Any], sections: Sequence[Section], alert: str = ""
+    path: files.PathLike,
+    title: str,
+    facts: Mapping[str, Any],
+    sections: Sequence[Section],
+    alert: str = "",
+    quiet: bool = False,
 ) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reidjax.report"),
@@ -49,4 +58,5 @@ def write_page(
     )
     # A file's name need not be valid UTF-8.
     files.write_bytes(path, page.encode(errors="replace"))
-    progress.say(f"The report is in {path}")
+    if not quiet:
+        progress.say(f"The report is in {path}")

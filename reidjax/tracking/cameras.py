@@ -1,5 +1,7 @@
 """What the user names, opened and checked before any work begins."""
 
+import hashlib
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,16 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from reidjax import progress
+from reidjax.data.images import VIDEO_SUFFIXES
+from reidjax.data.readers.folders import hidden, subfolders
 from reidjax.errors import UserError
 from reidjax.extras import require
 from reidjax.tracking.footage.classes import LABELS, OTHER, PEDESTRIAN
 from reidjax.tracking.footage.frames import Footage
 from reidjax.tracking.footage.mot import MotRows, is_result, read_rows
-from reidjax.tracking.footage.sequence import INFO, open_sequence, read_info
+from reidjax.tracking.footage.sequence import INFO, loose_frames, open_sequence, read_info
 from reidjax.tracking.footage.video import Video
 from reidjax.tracking.truth import Truth, checked_truth
 
 DETECTIONS, TRUTH = "det/det.txt", "gt/gt.txt"
+ANNOTATED = ".tracks.mp4"
 _MOT20 = re.compile(r"MOT20(?!\d)", re.IGNORECASE)
 
 
@@ -32,44 +37,85 @@ class Camera:
     """Whatever was read, and so must not be overwritten."""
     warnings: Sequence[str] = ()
 
+    def fingerprint(self) -> list[object]:
+        """What tells this footage and its detections from others, without reading the footage."""
+        rows = self.detections
+        found = rows and hashlib.sha256(np.column_stack(rows).tobytes()).hexdigest()
+        return [self.name, self.footage.frame_rate, self.footage.length, self.footage.sizes(), found]
+
 
 def is_footage(path: Path) -> bool:
     if path.is_dir():
-        return any((path / each).exists() for each in (INFO, "img1", DETECTIONS))
+        return _is_sequence(path) or _cameras_in(path) != [path]
     try:
-        return path.is_file() and bool(Video(path))
+        return _has_video_name(path) or (path.is_file() and bool(Video(path)))
     except UserError:
         return False
 
 
 def open_cameras(
-    inputs: Sequence[str], detections: Sequence[str] | None, truths: Sequence[str] | None, detector: bool
+    inputs: Sequence[str],
+    detections: Sequence[str] | None,
+    truths: Sequence[str] | None,
+    detector: bool,
+    frame_rate: float | None = None,
 ) -> list[Camera]:
-    """One camera for each video file or MOTChallenge folder."""
-    paths = [Path(each).expanduser() for each in inputs]
-    for path in paths:
+    """One camera for each video file or folder of frames. With `detector`, none uses its own detections."""
+    given = [Path(each).expanduser() for each in inputs]
+    for path in given:
         if not path.exists():
-            raise UserError(f"{path} does not exist. Name a video file or a MOTChallenge folder.")
+            raise UserError(f"{path} does not exist. Name a video file, or a folder of videos or frames.")
+    paths = [camera for path in given for camera in _cameras_in(path)]
+    if frame_rate is not None and not 0 < frame_rate < math.inf:
+        raise UserError(f"--frame-rate must be above 0, not {frame_rate:g}.")
+    if frame_rate and not any(path.is_dir() for path in paths):
+        raise UserError("--frame-rate is for folders of frames. Leave it out: a video has its own times.")
     found_in = [None] * len(paths) if detector else _files(paths, detections, DETECTIONS, "--detections")
     true_in = _files(paths, truths, TRUTH, "--truth")
-    cameras = []
-    for name, path, found, true in zip(_names(paths), paths, found_in, true_in, strict=True):
-        if not (found or detector):
-            raise UserError(
-                f"{path} has no {DETECTIONS} of its own. Give --detections FILE, or name a detector, "
-                "as in --detector facebook/detr-resnet-50."
-            )
-        cameras.append(_camera(name, path, found, true))
-    return cameras
+    return [
+        _camera(name, path, found, true, frame_rate)
+        for name, path, found, true in zip(_names(paths), paths, found_in, true_in, strict=True)
+    ]
 
 
-def _camera(name: str, path: Path, found: Path | None, true: Path | None) -> Camera:
+def _has_video_name(path: Path) -> bool:
+    return path.name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def _is_motchallenge(folder: Path) -> bool:
+    return any((folder / each).exists() for each in (INFO, "img1", DETECTIONS))
+
+
+def _is_sequence(folder: Path) -> bool:
+    return _is_motchallenge(folder) or bool(loose_frames(folder))
+
+
+def _cameras_in(path: Path) -> list[Path]:
+    """A folder's videos or, where it has no frames either, its folders of frames. Else `path` itself."""
+    if not path.is_dir() or _is_motchallenge(path):
+        return [path]
+    videos = [
+        each
+        for each in sorted(path.iterdir())
+        # The results may lie among the videos.
+        if _has_video_name(each)
+        and each.is_file()
+        and not (hidden(each.name) or each.name.endswith(ANNOTATED))
+    ]
+    if videos or loose_frames(path):
+        return videos or [path]
+    return list(filter(_is_sequence, subfolders(path))) or [path]
+
+
+def _camera(name: str, path: Path, found: Path | None, true: Path | None, rate: float | None) -> Camera:
     rows, truth = _detections(found) if found else None, read_rows(true) if true else None
-    frames = (each.frames if each else np.empty(0, int) for each in (rows, truth[0] if truth else None))
-    footage = open_sequence(path, *frames) if path.is_dir() else Video(path)
+    detected, known = (
+        each.frames if each else np.empty(0, int) for each in (rows, truth[0] if truth else None)
+    )
+    footage = open_sequence(path, detected, known, rate) if path.is_dir() else Video(path)
     if not footage.has_pictures:
         if not found:
-            raise UserError(f"{path} has no frames for the detector. Put them in {path / 'img1'}.")
+            raise UserError(f"{path} holds no video, and no numbered frames in itself or in img1/.")
         progress.say(f"{name}: there are no frames in {path / 'img1'}, so only motion is used")
     warnings = []
     if truth and true:

@@ -9,7 +9,7 @@ from reidjax import progress
 from reidjax.data.frames import Picture, cut_out, usable
 from reidjax.data.images import decode
 from reidjax.errors import UserError
-from reidjax.reid.model import ReidModel
+from reidjax.reid.embedder import Embedder
 from reidjax.tracking.boxes import Detections, with_square_pixels
 from reidjax.tracking.cameras import Camera
 from reidjax.tracking.detectors import Detection, Detector
@@ -35,7 +35,7 @@ class Followed:
         return self.last and self.last - self.first + 1
 
 
-def follow(camera: Camera, model: ReidModel, detection: Detection | None, min_score: float) -> Followed:
+def follow(camera: Camera, model: Embedder, detection: Detection | None, min_score: float) -> Followed:
     """Tracks to the end of the footage, to where it breaks off, or until it is stopped."""
     followed = Followed(Recorder(min_score))
     waiting: list[tuple[int, float, Detections, list[Picture]]] = []

@@ -2,55 +2,40 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from reidjax import progress
 from reidjax.data.records import members
 from reidjax.errors import UserError
-from reidjax.reid.model import ReidModel
-from reidjax.tracking import pictures
+from reidjax.reid.embedder import Embedder
+from reidjax.tracking.answers import Sighting
 from reidjax.tracking.association import MIN_SCORE
 from reidjax.tracking.cameras import Camera
+from reidjax.tracking.crops import Choice, Numbers, cropping
 from reidjax.tracking.detectors import Detection
-from reidjax.tracking.following import Followed, follow
+from reidjax.tracking.following import follow
 from reidjax.tracking.footage.mot import MotRows, write_rows
-from reidjax.tracking.joining import filled
 from reidjax.tracking.linking import link_tracklets
 from reidjax.tracking.outputs import Outputs
+from reidjax.tracking.pictures import Tracked, replay
 from reidjax.tracking.scoring import score
-from reidjax.tracking.tracklets import Tracklets
 from reidjax.tracking.truth import counted, mismatch
 
-
-@dataclass
-class _Tracked:
-    """A camera, as far as it was followed."""
-
-    camera: Camera
-    followed: Followed
-    online: bool
-
-    @cached_property
-    def tracklets(self) -> Tracklets:
-        return self.followed.recorder.online() if self.online else self.followed.recorder.joined()
-
-    @cached_property
-    def tracks(self) -> MotRows:
-        # Gaps are filled before linking, since a person who left the view has no path in it.
-        rows = self.tracklets.rows
-        return rows if self.online else filled(rows, self.camera.footage.frame_rate)
+if TYPE_CHECKING:
+    from reidjax.tracking.adaptation import Adaptation
 
 
 @dataclass(frozen=True)
 class TrackingJob:
     cameras: Sequence[Camera]
     out: Path
-    link: bool
+    link: bool | None = None
+    """By default the answers are linked, and the rows too if there are several cameras."""
     online: bool = False
     video: bool = False
     crops: bool = False
@@ -71,55 +56,116 @@ class TrackingJob:
     def _outputs(self) -> Outputs:
         return Outputs(self.out)
 
-    def run(self, model: ReidModel, detection: Detection | None = None) -> dict[str, Any]:
-        """Writes the results, and returns what `--json` prints. If it is stopped, tracks so far are kept."""
+    @property
+    def _links_people(self) -> bool:
+        return self.link is not False and all(camera.footage.has_pictures for camera in self.cameras)
+
+    @property
+    def _links_rows(self) -> bool:
+        return self._links_people and (self.link or len(self.cameras) > 1)
+
+    def run(self, model: Embedder | None, detection: Detection | None = None) -> dict[str, Any]:
+        """Writes the results, and returns what `--json` prints. If it is stopped, tracks so far are kept.
+
+        Footage without pictures needs no model.
+        """
+        self._claim()
+        tracked: list[Tracked] = []
+        try:
+            mistakes = self._follow(model, detection, tracked)
+        except BaseException:
+            self._keep(tracked)
+            raise
+        return self._finish(tracked, mistakes)
+
+    def adapt_and_run(self, adaptation: "Adaptation", detection: Detection | None = None) -> dict[str, Any]:
+        """As `run`, with the model that `adaptation` makes from a first pass over the footage."""
+        self._claim()
+
+        def cut(model: Embedder) -> int:
+            tracked: list[Tracked] = []
+            mistakes = self._follow(model, detection, tracked, first=True)
+            if not tracked:
+                raise UserError("\n".join(mistakes))
+            numbers = self._numbers(tracked, link=False)
+            with cropping(adaptation.crops) as crops:
+                for each, own in zip(tracked, numbers, strict=True):
+                    if each.camera.footage.has_pictures:
+                        replay(each, own, {crops: Choice(each.tracklets, self.min_score).few()})
+            return len({row[2] for row in crops.rows})
+
+        detector = detection and [detection.name, detection.rate]
+        inputs = [[camera.fingerprint() for camera in self.cameras], detector, self.min_score, self.online]
+        model, decision = adaptation.run(inputs, cut)
+        progress.say(f"tracking with {adaptation.model}, which is {decision}")
+        return self.run(model, detection) | {"model": str(adaptation.model), "adaptation": decision}
+
+    def _claim(self) -> None:
         self.out.mkdir(parents=True, exist_ok=True)
         # A folder that cannot be written to should fail before the work.
         tempfile.TemporaryFile(dir=self.out).close()
-        tracked: list[_Tracked] = []
-        try:
-            self._follow(model, detection, tracked)
-        except BaseException:
-            if tracked:
-                self._write(tracked)
-                progress.say(
-                    f"The tracks of {', '.join(each.camera.name for each in tracked)} are kept in {self.out}."
-                )
-            raise
-        tracks = self._write(tracked)
-        summary = self._summary(tracked, tracks)
-        if self.crops:
-            with pictures.cropping(self._outputs.crops, self.min_score) as crops:
-                for each in tracked:
-                    crops.add(each.camera, each.followed.last, each.tracklets.rows)
-            summary["crops"] = len(crops.rows)
-        if self.video:
-            for each, rows in zip(tracked, tracks, strict=True):
-                pictures.write_video(self._outputs.video(each.camera), each.camera, each.followed.last, rows)
-        return summary
 
-    def _follow(self, model: ReidModel, detection: Detection | None, tracked: list[_Tracked]) -> None:
-        """Adds each camera to `tracked`. One whose input is at fault does not stop the others."""
+    def _follow(
+        self, model: Embedder | None, detection: Detection | None, tracked: list[Tracked], first: bool = False
+    ) -> list[str]:
+        """Adds each camera to `tracked`. One whose input is at fault gives a mistake, and stops no other.
+
+        A `first` pass leaves the rows and the warnings to the second.
+        """
         mistakes = []
         for camera in self.cameras:
-            followed = follow(camera, model, detection, self.min_score)
+            followed = follow(camera, cast(Embedder, model), detection, self.min_score)
             if followed.last or not followed.stopped_by:
-                tracked.append(_Tracked(camera, followed, self.online))
-            for warning in followed.warnings:
+                tracked.append(Tracked(camera, followed, self.online))
+            for warning in () if first else followed.warnings:
                 progress.say(f"{camera.name}: {warning}.")
             if isinstance(followed.stopped_by, UserError):
                 mistakes.append(str(followed.stopped_by))
             elif followed.stopped_by:
                 raise followed.stopped_by
-            elif self.link or camera is not self.cameras[-1]:
+            elif not first and (self._links_people or camera is not self.cameras[-1]):
                 # Not yet linked, but safe even if the process is killed.
                 write_rows(self._outputs.rows(camera), tracked[-1].tracks)
-        if mistakes:
-            raise UserError("\n".join(mistakes))
+        return list(dict.fromkeys(mistakes))
 
-    def _write(self, tracked: Sequence[_Tracked]) -> list[MotRows]:
-        tracks = self._linked(tracked) if self.link else [each.tracks for each in tracked]
-        for each, rows in zip(tracked, tracks, strict=True):
+    def _keep(self, tracked: Sequence[Tracked]) -> None:
+        if tracked:
+            self._write_rows(tracked, self._numbers(tracked, self._links_rows))
+            names = ", ".join(each.camera.name for each in tracked)
+            progress.say(f"The tracks of {names} are kept in {self.out}.")
+
+    def _finish(self, tracked: Sequence[Tracked], mistakes: Sequence[str]) -> dict[str, Any]:
+        if any(each.followed.stopped_by for each in tracked) or not tracked:
+            self._keep(tracked)
+            raise UserError("\n".join(mistakes))
+        numbers = self._numbers(tracked, self._links_people)
+        tracks = self._write_rows(tracked, numbers)
+        counts = self._write_answers(tracked, numbers)
+        if mistakes:
+            progress.say(f"The results of the other cameras are in {self.out}.")
+            raise UserError("\n".join(mistakes))
+        return self._summary(tracked, tracks) | counts
+
+    def _numbers(self, tracked: Sequence[Tracked], link: bool) -> list[Numbers]:
+        counts = [each.tracks.identities.max(initial=0) for each in tracked]
+        cameras = np.repeat(np.arange(len(tracked)), counts)
+        people = tracklets = 1 + np.arange(len(cameras))
+        if link and len(cameras):
+            features = [each.tracklets.features for each in tracked if each.tracklets.features is not None]
+            spans = [
+                each.tracks.frames[group[[0, -1]]]
+                for each in tracked
+                for group in members(each.tracks.identities)
+            ]
+            people = 1 + link_tracklets(np.concatenate(features), cameras, spans, self.link_threshold)
+        return [
+            Numbers(tracklets[own], people[own] if self._links_rows else 1 + np.arange(count), people[own])
+            for own, count in ((cameras == index, count) for index, count in enumerate(counts))
+        ]
+
+    def _write_rows(self, tracked: Sequence[Tracked], numbers: Sequence[Numbers]) -> list[MotRows]:
+        tracks = []
+        for each, own in zip(tracked, numbers, strict=True):
             path = self._outputs.rows(each.camera)
             if each.followed.stopped_by:
                 # A part must not replace an earlier run's whole.
@@ -127,24 +173,40 @@ class TrackingJob:
                 progress.say(
                     f"{each.camera.name}: stopped after frame {each.followed.last}, so {path} ends there."
                 )
-            write_rows(path, rows)
+            tracks.append(each.tracks._replace(identities=own.track_ids[each.tracks.identities - 1]))
+            write_rows(path, tracks[-1])
         return tracks
 
-    def _linked(self, tracked: Sequence[_Tracked]) -> list[MotRows]:
-        tracks, tracklets = [each.tracks for each in tracked], [each.tracklets for each in tracked]
-        spans = [rows.frames[group[[0, -1]]] for rows in tracks for group in members(rows.identities)]
-        if not spans:
-            return tracks
-        features = np.concatenate([each.features for each in tracklets if each.features is not None])
-        counts = [rows.identities.max(initial=0) for rows in tracks]
-        cameras = np.repeat(np.arange(len(tracks)), counts)
-        people = 1 + link_tracklets(features, cameras, spans, self.link_threshold)
-        return [
-            rows._replace(identities=people[cameras == index][rows.identities - 1])
-            for index, rows in enumerate(tracks)
-        ]
+    def _write_answers(self, tracked: Sequence[Tracked], numbers: Sequence[Numbers]) -> dict[str, int]:
+        """And the crops and videos, which come from the same pass. Returns the counts for the summary."""
+        answers, sightings = self._outputs.answers, []
+        with ExitStack() as stack:
+            few = stack.enter_context(cropping(answers.crops))
+            many = stack.enter_context(cropping(self._outputs.crops)) if self.crops else None
+            for each, own in zip(tracked, numbers, strict=True):
+                rows, best = each.tracklets.rows, {}
+                if each.camera.footage.has_pictures:
+                    choice = Choice(each.tracklets, self.min_score)
+                    wanted = {few: choice.few()} | ({many: choice.spaced()} if many else {})
+                    paths = replay(
+                        each, own, wanted, self._outputs.video(each.camera) if self.video else None
+                    )
+                    cut = np.array([row for crops, row in paths if crops is few], int)
+                    best = {
+                        rows.identities[row] - 1: f"{answers.crops.name}/{paths[few, row]}"
+                        for row in choice.best(cut)
+                    }
+                for index, group in enumerate(members(rows.identities)):
+                    start, end = each.tracklets.times[group[[0, -1]]]
+                    person, tracklet = int(own.people[index]), int(own.tracklets[index])
+                    sightings.append(
+                        Sighting(person, each.camera.name, tracklet, start, end, best.get(index, ""))
+                    )
+        answers.write(sightings, [each.camera.name for each in tracked])
+        counts = {"people": len({each.person for each in sightings}), "tracklets": len(sightings)}
+        return counts | ({"crops": len(many.rows)} if many else {})
 
-    def _summary(self, tracked: Sequence[_Tracked], tracks: Sequence[MotRows]) -> dict[str, Any]:
+    def _summary(self, tracked: Sequence[Tracked], tracks: Sequence[MotRows]) -> dict[str, Any]:
         summary: dict[str, Any] = {"cameras": {}}
         pairs = []
         for each, rows in zip(tracked, tracks, strict=True):
@@ -166,7 +228,7 @@ class TrackingJob:
                 progress.say(f"{name}: {facts['warnings'][-1]}.")
             else:
                 facts |= score([(truth, rows)])
-        if self.link:
+        if self._links_rows:
             summary["linked"] = {"people": max(int(rows.identities.max(initial=0)) for rows in tracks)}
             if len(pairs) == len(tracks) and any(counted(truth).any() for truth, _ in pairs):
                 summary["linked"] |= score(pairs, shared_identities=True)

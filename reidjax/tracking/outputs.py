@@ -9,7 +9,9 @@ from typing import IO
 from reidjax import files
 from reidjax.errors import UserError
 from reidjax.extras import require
-from reidjax.tracking.cameras import Camera
+from reidjax.tracking.answers import Answers
+from reidjax.tracking.cameras import ANNOTATED, Camera
+from reidjax.tracking.crops import earlier_crops, folder_name
 from reidjax.tracking.footage.mot import is_result
 from reidjax.tracking.footage.video import is_recording
 
@@ -22,6 +24,10 @@ class Outputs:
     def crops(self) -> Path:
         return self.folder / "crops"
 
+    @property
+    def answers(self) -> Answers:
+        return Answers(self.folder)
+
     def rows(self, camera: Camera) -> Path:
         return self.folder / f"{camera.name}.txt"
 
@@ -29,7 +35,7 @@ class Outputs:
         return self.folder / f"{camera.name}.unfinished.txt"
 
     def video(self, camera: Camera) -> Path:
-        return self.folder / f"{camera.name}.tracks.mp4"
+        return self.folder / f"{camera.name}{ANNOTATED}"
 
     def check(self, cameras: Sequence[Camera], video: bool, crops: bool) -> None:
         """Refuses to replace anything but an earlier result, which is known by its contents."""
@@ -46,5 +52,12 @@ class Outputs:
             if os.path.realpath(path) in read:
                 raise UserError(f"The result {path} would overwrite an input. Choose another --out.")
             files.check_replaceable(path, "a tracking result", is_own)
-        if crops and os.path.lexists(self.crops):
-            raise UserError(f"{self.crops} exists already. Remove it, or choose another --out.")
+        self.answers.check()
+        if crops:
+            # Crops of other footage may be someone's training set.
+            own = {folder_name(camera.name) for camera in cameras}
+            if others := {row["camera"] for row in earlier_crops(self.crops)} - own:
+                raise UserError(
+                    f"{self.crops} exists already, with crops of {min(others)}. "
+                    "Remove it, or choose another --out."
+                )

@@ -1,95 +1,107 @@
-"""A second pass over the footage, once identities are known: the annotated video, and crops to adapt to."""
+"""One more pass over the footage, once people have their numbers: for crops, and for the annotated video."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from reidjax import files, progress
-from reidjax.data.frames import cut_out
-from reidjax.data.readers.manifests import write_manifest
-from reidjax.tracking.boxes import crowding, with_square_pixels
+from reidjax import progress
 from reidjax.tracking.cameras import Camera
+from reidjax.tracking.crops import Crops, Numbers, Rows
+from reidjax.tracking.following import Followed
 from reidjax.tracking.footage.frames import BrokenOff, Frame
 from reidjax.tracking.footage.mot import MotRows
 from reidjax.tracking.footage.video import recording
-
-# Frames closer than this show the same pose, and boxes that overlap more than this show two people.
-CROP_SECONDS, CROP_OVERLAP = 0.5, 0.2
-
-
-def write_video(path: Path, camera: Camera, last: int, tracks: MotRows) -> None:
-    with recording(path, camera.footage.frame_rate) as add:
-        for frame in _replayed(camera, last, "video"):
-            assert frame.picture is not None
-            shown = tracks.take(tracks.at(frame.number))
-            add(frame._replace(picture=_numbered_boxes(frame.picture, shown.boxes, shown.identities)))
+from reidjax.tracking.joining import filled
+from reidjax.tracking.tracklets import Tracklets
 
 
-def _numbered_boxes(picture: np.ndarray, boxes: np.ndarray, identities: np.ndarray) -> np.ndarray:
-    """A copy of an RGB picture, with each box (left, top, right, bottom) in its track ID's own colour."""
-    image = Image.fromarray(picture)
+@dataclass
+class Tracked:
+    """A camera, as far as it was followed."""
+
+    camera: Camera
+    followed: Followed
+    online: bool
+
+    @cached_property
+    def tracklets(self) -> Tracklets:
+        return self.followed.recorder.online() if self.online else self.followed.recorder.joined()
+
+    @cached_property
+    def tracks(self) -> MotRows:
+        # Gaps are filled before linking, since a person who left the view has no path in it.
+        rows = self.tracklets.rows
+        return rows if self.online else filled(rows, self.camera.footage.frame_rate)
+
+
+def replay(
+    tracked: Tracked, numbers: Numbers, wanted: Mapping[Crops, Rows], video: Path | None = None
+) -> dict[tuple[Crops, int], str]:
+    """Cuts the wanted rows of the tracklets into each folder of crops, and returns their paths there."""
+    camera, rows, paths = tracked.camera, tracked.tracklets.rows, {}
+    at_frame = defaultdict(list)
+    for crops, chosen in wanted.items():
+        for row in chosen.tolist():
+            at_frame[int(rows.frames[row])].append((crops, row))
+    only, last = (None, tracked.followed.last) if video else (set(at_frame), max(at_frame, default=0))
+    with ExitStack() as stack:
+        record = stack.enter_context(recording(video, camera.footage.frame_rate)) if video else None
+        for frame in _frames(camera, only, last):
+            for crops, row in at_frame[frame.number]:
+                tracklet, track_id, person = (int(each[rows.identities[row] - 1]) for each in numbers)
+                paths[crops, row] = crops.add(camera.name, frame, tracklet, track_id, person, rows.boxes[row])
+            if record:
+                record(_annotated(frame, tracked.tracks.take(tracked.tracks.at(frame.number)), numbers))
+    return paths
+
+
+def _frames(camera: Camera, only: set[int] | None, last: int) -> Iterator[Frame]:
+    """The frames up to `last`. The first pass has already reported where the footage breaks off."""
+    title = f"{camera.name}: {'video' if only is None else 'crops'}"
+    with progress.bar(title, last, unit="frame") as bar, suppress(BrokenOff):
+        done = 0
+        for frame in camera.footage.frames(only) if last else ():
+            if frame.number <= last:
+                yield frame
+            if frame.number >= last:
+                return
+            bar.update(frame.number - done)
+            done = frame.number
+
+
+def _annotated(frame: Frame, shown: MotRows, numbers: Numbers) -> Frame:
+    """Each box in its person's own colour, with a tag that hides nothing of them."""
+    assert frame.picture is not None
+    image = Image.fromarray(frame.picture)
     pen, size = ImageDraw.Draw(image), max(12, image.height // 40)
     font = ImageFont.load_default(size)
-    for box, identity in zip(boxes.tolist(), identities.tolist(), strict=True):
-        # Steps of the golden angle keep near IDs far apart in hue.
-        colour = f"hsv({identity * 137.5 % 360}, 70%, 100%)"
-        corner = max(box[0], 0) + 3, max(box[1], 0)
-        left, _, right, bottom = pen.textbbox(corner, str(identity), font)
+    for box, tracklet in zip(shown.boxes.tolist(), shown.identities - 1, strict=True):
+        person, track_id = numbers.people[tracklet], numbers.track_ids[tracklet]
+        # Steps of the golden angle keep near numbers far apart in hue.
+        colour = f"hsv({person * 137.5 % 360}, 70%, 100%)"
+        text = str(person) if person == track_id else f"{person} #{track_id}"
+        width, height = pen.textlength(text, font) + 6, size + 4
+        left, top = _tag_corner(box, width, height, image.size)
         pen.rectangle(box, outline=colour, width=size // 6)
-        pen.rectangle((left - 3, corner[1], right + 3, bottom + 3), colour)
-        pen.text(corner, str(identity), "black", font)
-    return np.asarray(image)
+        pen.rectangle((left, top, left + width, top + height), colour)
+        pen.text((left + 3, top), text, "black", font)
+    return frame._replace(picture=np.asarray(image))
 
 
-class Crops:
-    """Crops in a folder per camera, and a manifest of them."""
-
-    def __init__(self, folder: Path, min_score: float) -> None:
-        self._folder, self._min_score = folder, min_score
-        self._numbers: dict[tuple[str, int], int] = {}
-        self.rows: list[tuple[str, str, int, str]] = []
-
-    def add(self, camera: Camera, last: int, tracklets: MotRows) -> None:
-        """Tracklets are numbered through all cameras. Links between them are guesses, and are left out."""
-        # The manifest is UTF-8, and its reader drops outer spaces and takes a backslash for a slash.
-        name = re.sub(r"^\s|\s$|[\\\udc80-\udcff]", lambda odd: f"%{ord(odd[0]) & 255:02X}", camera.name)
-        (self._folder / name).mkdir()
-        latest: dict[int, float] = {}
-        for frame in _replayed(camera, last, "crops"):
-            assert frame.picture is not None
-            seen = tracklets.take(tracklets.at(frame.number))
-            clear = seen.take((crowding(seen.boxes) < CROP_OVERLAP) & (seen.scores >= self._min_score))
-            for tracklet, crop in zip(
-                clear.identities.tolist(), cut_out(frame.picture, clear.boxes), strict=True
-            ):
-                if tracklet not in latest or frame.time - latest[tracklet] >= CROP_SECONDS:
-                    latest[tracklet] = frame.time
-                    number = self._numbers.setdefault((name, tracklet), len(self._numbers) + 1)
-                    path = f"{name}/f{frame.number:06d}-t{number:05d}.jpg"
-                    Image.fromarray(with_square_pixels(crop, frame.pixel_aspect)).save(
-                        self._folder / path, quality=95
-                    )
-                    self.rows.append((path, name, number, f"{frame.time:.3f}"))
-
-
-@contextmanager
-def cropping(folder: Path, min_score: float) -> Iterator[Crops]:
-    """The folder appears once the block ends without an error."""
-    with files.new_folder(folder) as partial:
-        crops = Crops(partial, min_score)
-        yield crops
-        write_manifest(partial, ("path", "camera", "tracklet", "time"), crops.rows)
-
-
-def _replayed(camera: Camera, last: int, title: str) -> Iterator[Frame]:
-    """The frames up to `last`. The first pass has already reported where the footage breaks off."""
-    with progress.bar(f"{camera.name}: {title}", last, unit="frame") as bar, suppress(BrokenOff):
-        for frame in camera.footage.frames():
-            if frame.number > last:
-                return
-            yield frame
-            bar.update()
+def _tag_corner(
+    box: list[float], width: float, height: float, picture: tuple[int, int]
+) -> tuple[float, float]:
+    """Above the box, or else below or beside it, wherever the picture has room."""
+    left, top, right, bottom = box
+    flush = max(0, min(left, picture[0] - width))
+    if top >= height:
+        return flush, top - height
+    if bottom + height <= picture[1]:
+        return flush, bottom
+    return right if right + width <= picture[0] else max(0, left - width), max(0, top)

@@ -28,6 +28,8 @@ class Tracklets(NamedTuple):
     """The detections that belong to a tracklet. Identities count from 1."""
     features: Float[np.ndarray, "tracklets d"] | None
     """Each one's fused frames, if there were pictures."""
+    times: Float[np.ndarray, " n"]
+    """Each row's, in seconds."""
 
 
 class Recorder:
@@ -52,10 +54,10 @@ class Recorder:
 
     def online(self) -> Tracklets:
         """The tracks as they were reported at each frame."""
-        tracks, identities, _, sums = self._columns()
+        tracks, identities, times, sums = self._columns()
         labels = np.full(tracks.identities.max(initial=-1) + 1, -1)
         np.maximum.at(labels, tracks.identities, identities - 1)
-        return _gathered(tracks.take(identities > 0), labels, sums)
+        return _gathered(tracks.take(identities > 0), times[identities > 0], labels, sums)
 
     def joined(self) -> Tracklets:
         """The tracks with hindsight: from their first boxes, joined across gaps, and without flickers."""
@@ -71,7 +73,7 @@ class Recorder:
                 for group in members(chains[tracks.identities])
             ]
         )
-        return _gathered(tracks, np.where(lasting, lasting.cumsum() - 1, -1)[chains], sums)
+        return _gathered(tracks, times, np.where(lasting, lasting.cumsum() - 1, -1)[chains], sums)
 
     def _columns(self) -> tuple[MotRows, np.ndarray, np.ndarray, np.ndarray | None]:
         """The boxes by track, their identities and times, and each track's summed features."""
@@ -81,8 +83,11 @@ class Recorder:
         return MotRows(frames, tracks, table[:, 2:6], table[:, 6]), identities, table[:, 8], sums
 
 
-def _gathered(tracks: MotRows, labels: Int[np.ndarray, " tracks"], sums: np.ndarray | None) -> Tracklets:
+def _gathered(
+    tracks: MotRows, times: np.ndarray, labels: Int[np.ndarray, " tracks"], sums: np.ndarray | None
+) -> Tracklets:
     rows = tracks._replace(identities=labels[tracks.identities] + 1)
+    kept = rows.identities > 0
     return Tracklets(
-        rows.take(rows.identities > 0), None if sums is None else unit_length(label_sums(sums, labels))
+        rows.take(kept), None if sums is None else unit_length(label_sums(sums, labels)), times[kept]
     )

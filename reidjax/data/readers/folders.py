@@ -73,6 +73,11 @@ def holds_images(folder: Path) -> bool:
     return any(walk_images(folder, Counter()))
 
 
+def loose_images(folder: Path) -> list[str]:
+    """The images in `folder` itself, sorted."""
+    return sorted(entry.path for entry in _entries(str(folder)) if not _why_no_image(entry))
+
+
 def holds_loose_images(folder: Path) -> bool:
     return any(not _why_no_image(entry) for entry in _entries(str(folder)))
 

@@ -1,6 +1,7 @@
 """CSV and TSV files that list images, with their people, cameras, tracklets and splits."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reidjax import files
 from reidjax.data.readers.folders import repeats
 from reidjax.data.readers.names import JUNK, JUNK_REASON, is_junk
 from reidjax.data.readers.spelling import canonical, existing_file
@@ -19,6 +21,10 @@ from reidjax.errors import UserError
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 MANIFEST_NAMES = ("manifest.csv", "manifest.tsv")
 COLUMNS = ("path", "person", "camera", "tracklet", "time", "split")
+TRACKED_COLUMNS = ("frame", "track_id", "predicted_person", "left", "top", "width", "height")
+"""What `track` adds for the user. None of it is a label."""
+GROUPED, PEOPLE_PAGE = "people.csv", "people.html"
+"""What `group` writes, side by side."""
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
 LONGEST_NAME = 255
@@ -27,6 +33,9 @@ _FORMULA = re.compile(r"'*[=+@\t\r]|'*-(?!\d*$)")
 
 def read_manifest(file: Path) -> Dataset:
     table = _Table(file)
+    guessed = file.name == GROUPED and file.with_name(PEOPLE_PAGE).exists()
+    if guessed:
+        table.columns.pop("person", None)
     marked = table.names("split", range(len(table.paths))) is not None
     rows_of: dict[str, list[int]] = {}
     people = table.columns.get("person")
@@ -38,12 +47,15 @@ def read_manifest(file: Path) -> Dataset:
             rows_of.setdefault(SPLIT_NAMES[name.lower()], []).append(row)
     junk = len(table.paths) - sum(map(len, rows_of.values()))
     splits = {name: table.split(rows) for name, rows in rows_of.items()}
-    unused = ", ".join(repr(name) for name in table.columns if name not in COLUMNS)
+    unused = ", ".join(repr(name) for name in table.columns if name not in COLUMNS + TRACKED_COLUMNS)
     untimed = "time" in table.columns and any(table.columns["time"]) and table.times is None
     notes: tuple[str, ...] = (
         (f"columns not used: {unused}. The known ones are {', '.join(COLUMNS)}",) if unused else ()
     )
     notes += ("the column time is not used, since it does not hold a number in every row",) * untimed
+    notes += (
+        "its people are a model's guesses, and not used. Rename the file once they are checked",
+    ) * guessed
     skipped = {JUNK_REASON: junk} if junk else {}
     return (Dataset if marked else Unsplit)(str(file), "manifest", **splits, skipped=skipped, notes=notes)
 
@@ -60,14 +72,25 @@ def manifest_cameras(file: Path) -> np.ndarray | None:
 
 
 def write_manifest(folder: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Writes `manifest.csv`, whose first column is `path`, with no cell that a spreadsheet would run."""
-    with open(
-        folder / MANIFEST_NAMES[0], "w", newline="", encoding="utf-8", errors="backslashreplace"
-    ) as file:
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        for path, *labels in rows:
-            writer.writerow([_as_text(path, "./"), *(_as_text(label, "'") for label in labels)])
+    write_table(folder / MANIFEST_NAMES[0], columns, rows)
+
+
+def write_table(file: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes CSV with no cell that a spreadsheet would run. A path that is marked as text still opens."""
+    marks = ["./" if name in ("path", "crop") else "'" for name in columns]
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *(map(_as_text, row, marks) for row in rows)])
+    files.write_bytes(file, text.getvalue().encode(errors="backslashreplace"))
+
+
+def read_table(file: Path, key: str) -> list[dict[str, str]]:
+    """The rows of a table that has the column `key`, as `write_table` or a spreadsheet saved it."""
+    header, *rows = (cells for _, cells in _rows(file, key))
+    return [dict(zip(map(str.lower, header), map(_unmarked, row), strict=False)) for row in rows]
+
+
+def _unmarked(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def _as_text(cell: object, mark: str) -> str:
@@ -117,9 +140,7 @@ class _Table:
                 raise self.mistake(row, f"has a {column} of over {LONGEST_NAME} characters. Shorten it.")
             if not cell and column != "tracklet" and not gaps:
                 raise self.mistake(row, f"has no {column}, though others have. {_FILL_IN[column]}")
-        return np.array(
-            [canonical(cell.removeprefix("'") if _FORMULA.match(cell) else cell) for cell in cells]
-        )
+        return np.array([canonical(_unmarked(cell)) for cell in cells])
 
     def split(self, rows: list[int]) -> Split:
         paths = [self.paths[row] for row in rows]
@@ -146,14 +167,14 @@ _FILL_IN = {
 }
 
 
-def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
+def _rows(file: Path, key: str = "path") -> Iterator[tuple[int, list[str]]]:
     """The header and the rows below it that are not empty, each with the number of its first line."""
     try:
         with file.open(encoding="utf-8-sig", newline="") as text:
             lines = text.readlines()
     except UnicodeError:
         raise UserError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    above, separator = _header(file, lines)
+    above, separator = _header(file, lines, key)
     reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
     line = above + 1
     try:
@@ -165,16 +186,16 @@ def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
         raise UserError(f"Line {line} of {file} is not CSV: {error}. Check its quotation marks.") from None
 
 
-def _header(file: Path, lines: list[str]) -> tuple[int, str]:
-    """How many lines stand above the header, and the separator that makes `path` one of its cells."""
+def _header(file: Path, lines: list[str], key: str) -> tuple[int, str]:
+    """How many lines stand above the header, and the separator that makes `key` one of its cells."""
     for above, line in enumerate(lines[: MOST_TITLE_LINES + 1]):
         for separator in SEPARATORS:
             cells = next(
                 csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
             )
-            if "path" in (cell.strip().lower() for cell in cells):
+            if key in (cell.strip().lower() for cell in cells):
                 return above, separator
     raise UserError(
-        f"{file} has no header with a column called path. Add one, such as: path,person,camera "
+        f"{file} has no header with a column called {key}. Add one, such as: {key},person,camera "
         "(separated by commas, semicolons or tabs)."
     )

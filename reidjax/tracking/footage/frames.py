@@ -1,6 +1,6 @@
 """What tracking asks of footage, be it a video file or a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
@@ -31,5 +31,11 @@ class Footage(Protocol):
     damaged: dict[int, str]
     """The cause for each frame that `frames` has skipped so far."""
 
-    def frames(self) -> Iterator[Frame]:
-        """The frames from the first, on each call. Raises `BrokenOff` after the last good one."""
+    def sizes(self) -> list[int]:
+        """Those of its files, in bytes."""
+
+    def frames(self, only: Container[int] | None = None) -> Iterator[Frame]:
+        """The frames from the first, on each call. Raises `BrokenOff` after the last good one.
+
+        `only` holds the numbers of those that are wanted, which saves work on the others.
+        """

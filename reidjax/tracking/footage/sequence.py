@@ -1,10 +1,10 @@
-"""A MOTChallenge folder as footage."""
+"""A MOTChallenge folder, or a plain folder of frames, as footage."""
 
 import configparser
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from jaxtyping import Int
 
 from reidjax import progress
 from reidjax.data.images import in_colour, upright
-from reidjax.data.readers.folders import images_below
+from reidjax.data.readers.folders import images_below, loose_images
 from reidjax.errors import UserError
 from reidjax.threads import threaded
 from reidjax.tracking.boxes import Picture
@@ -45,14 +45,27 @@ def read_info(folder: Path) -> SequenceInfo:
     return SequenceInfo(facts.get("name", ""), folder / facts.get("imdir", "img1"), rate, length)
 
 
-def open_sequence(folder: Path, detected: Int[np.ndarray, " n"], true: Int[np.ndarray, " m"]) -> Footage:
+def loose_frames(folder: Path) -> list[str]:
+    """The numbered images of a plain folder of frames. One alone is a cover or a plot."""
+    paths = [path for path in loose_images(folder) if re.search(r"\d", Path(path).stem)]
+    return paths if len(paths) > 1 else []
+
+
+def open_sequence(
+    folder: Path, detected: Int[np.ndarray, " n"], true: Int[np.ndarray, " m"], rate: float | None = None
+) -> Footage:
     """`detected` and `true` are the frames of the rows of its detections and of its ground truth."""
     info, mentioned = read_info(folder), np.union1d(detected, true)
-    rate = info.frame_rate or USUAL_FRAME_RATE
-    if not info.frame_rate:
-        progress.say(f"{folder}: no {INFO} gives a frameRate, so it is taken as {rate:g}")
+    if not (rate or info.frame_rate):
+        progress.say(
+            f"{folder}: no {INFO} gives a frameRate, so it is taken as {USUAL_FRAME_RATE:g}. See --frame-rate"
+        )
+    rate = rate or info.frame_rate or USUAL_FRAME_RATE
     if info.images.is_dir():
-        return ImageSequence(_by_frame(info, mentioned), rate, info.length)
+        paths = images_below(info.images, Counter())
+        return ImageSequence(_by_frame(paths, info, mentioned), rate, info.length)
+    if paths := loose_frames(folder):
+        return ImageSequence(_in_order(paths, info, mentioned), rate, info.length)
     return BlankSequence(
         detected, rate, int(max(info.length or true.max(initial=0), detected.max(initial=0)))
     )
@@ -68,13 +81,17 @@ class ImageSequence:
         self.length = max(declared, *paths)
         self.damaged: dict[int, str] = {}
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, only: Container[int] | None = None) -> Iterator[Frame]:
         first = min(self._paths)
-        for number, picture in zip(self._paths, threaded(self._read, self._paths), strict=True):
+        numbers = [number for number in self._paths if only is None or number in only]
+        for number, picture in zip(numbers, threaded(self._read, numbers), strict=True):
             if picture is not None:
                 yield Frame(number, (number - first) / self.frame_rate, picture)
         if max(self._paths) < self.length:
             raise BrokenOff(f"{INFO} counts {self.length:,} frames")
+
+    def sizes(self) -> list[int]:
+        return [Path(path).stat().st_size for path in self._paths.values()]
 
     def _read(self, number: int) -> Picture | None:
         try:
@@ -95,13 +112,26 @@ class BlankSequence:
         numbers = np.unique(np.concatenate([[1, self.length], detected - 1, detected]))
         self._numbers = numbers[(numbers >= 1) & (numbers <= self.length)]
 
-    def frames(self) -> Iterator[Frame]:
-        return (Frame(number, (number - 1) / self.frame_rate, None) for number in map(int, self._numbers))
+    def sizes(self) -> list[int]:
+        return []
+
+    def frames(self, only: Container[int] | None = None) -> Iterator[Frame]:
+        numbers = (number for number in map(int, self._numbers) if only is None or number in only)
+        return (Frame(number, (number - 1) / self.frame_rate, None) for number in numbers)
 
 
-def _by_frame(info: SequenceInfo, mentioned: Int[np.ndarray, " n"]) -> dict[int, str]:
+def _in_order(paths: list[str], info: SequenceInfo, mentioned: Int[np.ndarray, " n"]) -> dict[int, str]:
+    """As `_by_frame`. The names in a plain folder may be times too, and then give only the order."""
+    try:
+        return _by_frame(paths, info, mentioned)
+    except UserError:
+        progress.say(f"{Path(paths[0]).parent}: the images count as frames 1 to {len(paths):,}, by name")
+        padded = {path: re.sub(r"\d+", lambda digits: digits[0].zfill(30), path) for path in paths}
+        return dict(enumerate(sorted(paths, key=padded.__getitem__), 1))
+
+
+def _by_frame(paths: list[str], info: SequenceInfo, mentioned: Int[np.ndarray, " n"]) -> dict[int, str]:
     """Each frame's image: by the last number in its name, unless the rows count from the first image."""
-    paths = images_below(info.images, Counter())
     named = sorted((int(found[-1]), path) for path in paths if (found := re.findall(r"\d+", Path(path).stem)))
     if not named:
         raise UserError(f"The images in {info.images} have no numbers. Name them 000001.jpg and so on.")

@@ -1,7 +1,7 @@
 """Video files in and out, through PyAV."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -29,7 +29,7 @@ class Video:
         self.damaged: dict[int, str] = {}
         with self._open() as container:
             if not container.streams.video:
-                raise UserError(f"{path} holds no video. Name a video file or a MOTChallenge folder.")
+                raise UserError(f"{path} holds no video. Name a video file or a folder of frames.")
             stream = container.streams.video[0]
             # FFmpeg gives any raw stream an average of 25. Its true rate is in the codec's own header.
             raw = container.format.flags & self._av.format.Flags.no_timestamps.value
@@ -44,7 +44,10 @@ class Video:
             self._seconds = _declared_seconds(stream)
             self.length = stream.frames or round(self._seconds * self.frame_rate)
 
-    def frames(self) -> Iterator[Frame]:
+    def sizes(self) -> list[int]:
+        return [self._path.stat().st_size]
+
+    def frames(self, only: Container[int] | None = None) -> Iterator[Frame]:
         number, before, time, first, step = 0, 0, 0.0, None, 1 / self.frame_rate
         with self._open() as container:
             try:
@@ -58,7 +61,8 @@ class Video:
                     counted = time + step * (number - before) if before else 0.0
                     time, before = stamp if stamp is not None and stamp > time else counted, number
                     shown = float(frame.duration * frame.time_base) if frame.duration else step
-                    yield Frame(number, time, *_upright(frame, turn, self._pixel_aspect))
+                    if only is None or number in only:
+                        yield Frame(number, time, *_upright(frame, turn, self._pixel_aspect))
             except self._av.FFmpegError as error:
                 raise BrokenOff(error.strerror) from None
         if not number:
