@@ -2,6 +2,7 @@
 
     python benchmarks/export.py agreement MODEL DATA [--runtime PYTHON]
     python benchmarks/export.py scores MODEL DATA [--runtime PYTHON]
+    python benchmarks/export.py precisions MODEL DATA
     python benchmarks/export.py speed MODEL
 
 The ONNX and timm exports are run by the examples in docs/export.md. `--runtime` names the Python that runs
@@ -22,11 +23,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+from etils import epath
 from PIL import Image
 
 import reidjax
+from reidjax import api
 from reidjax.data.images import Stream
 from reidjax.data.readers.layouts import read_dataset
+from reidjax.reid.embedder import load_embedder
 
 MANUAL = Path(__file__).resolve().parents[1] / "docs" / "export.md"
 OUTPUTS = {"onnx": "mall.onnx", "stablehlo": "mall.stablehlo", "timm": "mall-timm"}
@@ -107,9 +111,28 @@ def scores(arguments: argparse.Namespace) -> None:
     }
     compare(f"{len(paths):,} images", *features.values())
     for name, rows in features.items():
-        labels = query.people, gallery.people, query.cameras, gallery.cameras
-        result = reidjax.evaluate_retrieval(*np.split(rows, [len(query.paths)]), *labels)
-        print(f"{name}: mAP {result.map:.4f}, rank-1 {result.rank1:.4f}")
+        print(f"{name}: {scored(rows, query, gallery)}")
+
+
+def scored(features: np.ndarray, query, gallery) -> str:
+    labels = query.people, gallery.people, query.cameras, gallery.cameras
+    result = reidjax.evaluate_retrieval(*np.split(features, [len(query.paths)]), *labels)
+    return f"mAP {result.map:.4f}, rank-1 {result.rank1:.4f}"
+
+
+def precisions(arguments: argparse.Namespace) -> None:
+    """The time runs from opening the ONNX file to the last image's features, with decoding."""
+    dataset = read_dataset(arguments.data)
+    paths, features = [*dataset.query.paths, *dataset.gallery.paths], {}
+    for precision in ("float32", "float16", "int8"):
+        file = epath.Path(f"{precision}.onnx")
+        api.export(arguments.model, "onnx", file, precision=precision)
+        start = time.perf_counter()
+        features[precision] = load_embedder(file).embed(paths)
+        rate, megabytes = len(paths) / (time.perf_counter() - start), os.path.getsize(file) / 1e6
+        result = scored(features[precision], dataset.query, dataset.gallery)
+        print(f"{precision}: {megabytes:.1f} MB, {rate:.0f} images a second, {result}")
+        compare("  against float32", features[precision], features["float32"])
 
 
 def speed(arguments: argparse.Namespace) -> None:
@@ -147,7 +170,7 @@ def speed(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (agreement, scores, speed)}
+    jobs = {job.__name__: job for job in (agreement, scores, precisions, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("model", type=os.path.abspath)

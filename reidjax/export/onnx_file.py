@@ -1,6 +1,7 @@
 """An ONNX file that reidjax wrote: its metadata, and running it in ONNX Runtime. This imports no JAX."""
 
 import hashlib
+import io
 import json
 import os
 from typing import IO, Any, NamedTuple
@@ -9,10 +10,11 @@ import numpy as np
 from etils import epath
 from jaxtyping import UInt8
 
-from reidjax.errors import UserError
+from reidjax.errors import UserError, first_line
 from reidjax.export.inputs import INPUTS
 from reidjax.extras import require
-from reidjax.files import PathLike
+from reidjax.files import PathLike, read_bytes
+from reidjax.retries import retried
 from reidjax.threads import WORKERS
 
 PRODUCER, INPUT = "reidjax", "images"
@@ -47,6 +49,7 @@ def is_ours(file: IO[bytes]) -> bool:
     return b"\x12\x07" + PRODUCER.encode() in file.read(16)
 
 
+@retried
 def is_onnx(path: PathLike) -> bool:
     """Whether `path` is a file that is named as ONNX, or that reidjax wrote as ONNX under any name."""
     file = epath.Path(path).expanduser()
@@ -91,21 +94,19 @@ class Session:
 
 def open_export(path: PathLike) -> tuple[Session, dict[str, Any]]:
     """The file's session, and the identity of its model."""
-    with epath.Path(path).expanduser().open("rb") as file:
-        if not is_ours(file):
-            raise UserError(
-                f"{path} is not an ONNX file that reidjax wrote, so what it takes is unknown. "
-                "As MODEL, name a model folder or a file from `reidjax export MODEL --format onnx`."
-            )
-        file.seek(0)
-        content = file.read()
+    content = read_bytes(epath.Path(path).expanduser())
+    if not is_ours(io.BytesIO(content)):
+        raise UserError(
+            f"{path} is not an ONNX file that reidjax wrote, so what it takes is unknown. "
+            "As MODEL, name a model folder or a file from `reidjax export MODEL --format onnx`."
+        )
     runtime()
     try:
         session = Session(content)
     # ONNX Runtime's errors have no base class of their own.
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"Cannot open {path}: {cause}\nIt is damaged, or from a newer reidjax. Copy or export it again."
+            f"Cannot open {path}: {first_line(error)}\n"
+            "It is damaged, or from a newer reidjax. Copy or export it again."
         ) from None
     return session, session.metadata.model or {"onnx_sha256": hashlib.sha256(content).hexdigest()}

@@ -5,7 +5,7 @@ import numpy as np
 from reidjax.export.graph import Graph
 from reidjax.reid.model import ReidModel
 
-LEAST_COSINE = {"float32": 0.9999, "float16": 0.999, "int8": 0.9}
+LEAST_COSINE = {"float32": 0.9999, "float16": 0.999, "int8": 0.95}
 
 
 def graph(model: ReidModel) -> Graph:
