@@ -48,7 +48,7 @@ def sets(data, tmp_path):
 def test_training_sees_a_set_as_if_it_lacked_its_broken_images(sets, load, streamed, monkeypatch, capsys):
     broken, without, cut = sets
     if streamed:
-        monkeypatch.setattr(images.os, "sysconf", lambda name: 1)
+        monkeypatch.setenv("REIDJAX_HOLD_MB", "0")
     found, expected = (load(read_dataset(each), SIZE) for each in (broken, without))
     assert found.fingerprint == expected.fingerprint
     assert np.array_equal(found.pixels[:], expected.pixels[:])

@@ -94,7 +94,7 @@ def test_images_past_the_memory_budget_are_streamed_alike(tmp_path, monkeypatch)
     for index, path in enumerate(paths):
         Image.fromarray(RGB // 2 + index).save(path)
     kept, digests, *_ = images.read_all(paths, SIZE, "")
-    monkeypatch.setattr(images.os, "sysconf", lambda name: 1)
+    monkeypatch.setenv("REIDJAX_HOLD_MB", "0")
     streamed, same_digests, *_ = images.read_all(paths, SIZE, "")
     assert isinstance(kept, np.ndarray)
     assert isinstance(streamed, images.Stream)

@@ -12,6 +12,7 @@ from PIL import Image
 from runs import arguments, assert_same_weights, finish, metrics, spawn
 
 from reidjax import UserError
+from reidjax.data import prepared as preparing
 from reidjax.data.domains import load_source, load_target
 from reidjax.data.images import Stream, decode
 from reidjax.data.prepared import INDEX, write_prepared
@@ -24,8 +25,10 @@ SIZE = (32, 16)
 @pytest.fixture(scope="module")
 def prepared(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prepared")
-    for name, each in data._asdict().items():
-        write_prepared(read_dataset(each), folder / name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(preparing, "SHARD_IMAGES", 64)
+        for name, each in data._asdict().items():
+            write_prepared(read_dataset(each), folder / name)
     return data._replace(source=folder / "source", target=folder / "target")
 
 
@@ -52,19 +55,27 @@ def bucket(monkeypatch):
 
 def assert_same_training_data(first, second):
     for load in (load_source, load_target):
-        one, other = (vars(load(read_dataset(each), SIZE)) for each in (first, second))
-        assert isinstance(other["pixels"], Stream)
-        np.testing.assert_equal(one, other | {"pixels": other["pixels"][:]})
+        expected = vars(load(read_dataset(first), SIZE))
+        for megabytes, kind in {"0": Stream, "9": np.ndarray}.items():
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("REIDJAX_HOLD_MB", megabytes)
+                found = vars(load(read_dataset(second), SIZE))
+            assert isinstance(found["pixels"], kind)
+            np.testing.assert_equal(expected, found | {"pixels": found["pixels"][:]})
 
 
 def test_training_sees_the_same_as_from_folders(data, prepared):
+    assert len(list(prepared.source.glob("reid-train.array_record-0000?-of-00003"))) == 3
     assert_same_training_data(data.source, prepared.source)
 
 
-def test_a_run_ends_with_the_same_weights_and_scores(data, prepared, trained, tmp_path, command):
+def test_a_streamed_run_ends_with_the_same_weights_and_scores(
+    data, prepared, trained, tmp_path, command, monkeypatch
+):
     settings = {"source.rounds": 1, "target.rounds": 1}
     for name, sets in {"folders": data, "prepared": prepared}.items():
         command(*arguments("adapt", tmp_path / name, trained, sets, settings))
+        monkeypatch.setenv("REIDJAX_HOLD_MB", "0")
     assert_same_weights(tmp_path / "folders", tmp_path / "prepared")
     assert metrics(tmp_path / "folders")["scores"] == metrics(tmp_path / "prepared")["scores"]
 
@@ -95,11 +106,36 @@ def test_images_can_be_sent_to_a_worker_process(prepared, poses):
 def test_tfds_itself_reads_it(data, prepared):
     import tensorflow_datasets as tfds
 
-    query = read_dataset(data.target).query
-    records = tfds.builder_from_directory(prepared.target).as_data_source(split="query")
-    assert len(records) == len(query)
-    assert records[5]["person"].decode() == str(query.people[5])
-    np.testing.assert_array_equal(records[5]["image"], Image.open(query.paths[5]))
+    train = read_dataset(data.target).train
+    records = tfds.builder_from_directory(prepared.target).as_data_source(split="train")
+    assert [record["person"].decode() for record in records] == list(map(str, train.people))
+    np.testing.assert_array_equal(records[150]["image"], Image.open(train.paths[150]))
+
+
+@pytest.mark.parametrize("opencv", [True, False])
+def test_tfds_finds_the_right_pixels_in_every_kind_of_image(tmp_path, opencv, monkeypatch):
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.features import image_feature
+
+    grey = np.random.default_rng(0).integers(256, size=SIZE, dtype=np.uint8)
+    rgb, exif = np.dstack([grey, 255 - grey, grey // 2]), Image.Exif()
+    exif[0x0112] = 6
+    palette = Image.fromarray(rgb).convert("P")
+    kinds = {
+        "alpha.png": (Image.fromarray(np.dstack([rgb, grey])), {}, rgb),
+        "deep.png": (Image.fromarray(grey.astype(np.uint16) * 257), {}, np.dstack([grey] * 3)),
+        "keyed.png": (Image.fromarray(rgb), {"transparency": (0, 0, 0)}, rgb),
+        "palette.png": (palette, {}, np.reshape(palette.getpalette(), (-1, 3))[np.asarray(palette)]),
+        "plain.webp": (Image.fromarray(rgb), {"lossless": True}, rgb),
+        "turned.png": (Image.fromarray(np.rot90(rgb)), {"exif": exif}, rgb),
+    }
+    for name, (image, options, _) in kinds.items():
+        image.save(tmp_path / name, **options)
+    write_prepared(read_dataset([*(tmp_path / name for name in kinds), rgb]), tmp_path / "out")
+    if not opencv:
+        monkeypatch.setattr(image_feature, "cv2", None)
+    records = tfds.builder_from_directory(tmp_path / "out").as_data_source(split="train")
+    np.testing.assert_equal([each["image"] for each in records], [*(each[2] for each in kinds.values()), rgb])
 
 
 def test_no_network_and_no_tensorflow(data, tmp_path):
@@ -130,6 +166,17 @@ def test_a_bucket(data, bucket, command):
     assert "exists already" in command("prepare", data.source, "--out", "gs://bucket/set", status=2).err
 
 
+def test_a_held_set_in_a_bucket_is_fetched_once_and_leaves_no_copy(prepared, bucket, monkeypatch):
+    for file in prepared.source.iterdir():
+        bucket().pipe(f"/bucket/set/{file.name}", file.read_bytes())
+    fetched, copy = [], gpath._GPath.copy
+    monkeypatch.setattr(gpath._GPath, "copy", lambda file, to: fetched.append(file.name) or copy(file, to))
+    dataset = read_dataset("gs://bucket/set")
+    load_source(dataset, SIZE)
+    assert sorted(fetched) == sorted(file.name for file in prepared.source.glob("*-train.*"))
+    assert all(image.pack._source is None for image in dataset.train.paths)
+
+
 def test_nothing_is_overwritten_or_left_half_done(data, tmp_path, command):
     copy = shutil.copytree(data.source, tmp_path / "copy")
     assert "exists already" in command("prepare", copy, "--out", copy, status=2).err
@@ -139,15 +186,19 @@ def test_nothing_is_overwritten_or_left_half_done(data, tmp_path, command):
     assert list(tmp_path.iterdir()) == [copy]
 
 
-def test_damage_is_named(prepared, tmp_path):
+def test_damage_is_named(prepared, tmp_path, monkeypatch):
     copy = shutil.copytree(prepared.source, tmp_path / "copy")
-    (file,) = copy.glob("*-train.*")
+    (file,) = copy.glob("*-train.*-00001-of-*")
     whole = file.read_bytes()
     for damaged in (whole[: len(whole) // 2], whole[:5000] + bytes(100) + whole[5100:]):
         file.write_bytes(damaged)
         with pytest.raises(UserError, match=f"Cannot read .*{file.name}"):
             load_source(read_dataset(copy), SIZE).pixels[:]
-    for index, cause in {"{": "is damaged", json.dumps({"format_version": 2}): "newer reidjax"}.items():
+    file.unlink()
+    monkeypatch.setenv("REIDJAX_HOLD_MB", "0")
+    with pytest.raises(UserError, match=f"{file.name}: it is missing"):
+        load_source(read_dataset(copy), SIZE)
+    for index, cause in {"{": "is damaged", json.dumps({"format_version": 3}): "newer reidjax"}.items():
         (copy / INDEX).write_text(index)
         with pytest.raises(UserError, match=cause):
             read_dataset(copy)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from reidjax.data.images import Pixels, Size, fingerprint, read_all, subset
+from reidjax.data.images import Pixels, Size, fingerprint, read_all, rearrange
 from reidjax.data.records import Dataset, Split, numbered
 from reidjax.errors import UserError
 
@@ -57,7 +57,7 @@ def load_target(dataset: Dataset, size: Size) -> Target:
     identity, tracklets = fingerprint(digests[order], cameras[order]), _tracklets(whole, kept[rows][order])
     if tracklets:
         identity += "-" + fingerprint(*(each for each in tracklets if each is not None))
-    return Target(subset(pixels, order), cameras[order], identity, tracklets)
+    return Target(rearrange(pixels, order), cameras[order], identity, tracklets)
 
 
 def _tracklets(split: Split, kept: Int[np.ndarray, " n"]) -> TrackletLabels | None:

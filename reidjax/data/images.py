@@ -5,17 +5,19 @@ import io
 import os
 import stat
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int, UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from reidjax import progress
+from reidjax.data import memory
 from reidjax.data.broken import BrokenImage, broken_names, skip_broken
 from reidjax.data.packed import PackedImage, skipped_when_packed
 from reidjax.data.sources import RecordImage
@@ -38,7 +40,7 @@ class Crop:
 
 
 StoredImage = str | os.PathLike[str] | PackedImage | RecordImage | Crop
-_STORED = (str, os.PathLike, PackedImage, RecordImage, Crop)
+_STORED = (str, PackedImage, RecordImage, Crop, os.PathLike)
 ImageLike = StoredImage | Image.Image | np.ndarray
 Size = tuple[int, int]
 
@@ -108,6 +110,21 @@ def checked_bytes(path: StoredImage) -> bytes:
     return _open(path)[1]
 
 
+def as_plain_rgb(path: StoredImage) -> tuple[bytes, int]:
+    """A JPEG or PNG in which any decoder finds our pixels, and the digest of the original.
+
+    It is the file itself if that is upright, 8-bit RGB.
+    """
+    image, content = _open(path)
+    original = path.digest if isinstance(path, PackedImage) else digest(content)
+    # Pillow calls 16-bit colour RGB too. A PNG's depth is its 25th byte.
+    plain = content.startswith(b"\xff\xd8") or (content.startswith(b"\x89PNG") and content[24] == 8)
+    if not (plain and image.format and image.mode == "RGB" and "transparency" not in image.info):
+        Image.fromarray(np.asarray(in_colour(image))).save(file := io.BytesIO(), "PNG")
+        content = file.getvalue()
+    return content, original
+
+
 def digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
@@ -123,45 +140,68 @@ def check_file(path: str | os.PathLike[str]) -> None:
 
 def _open(path: StoredImage) -> tuple[Image.Image, bytes]:
     """The upright image, and the bytes that it came from."""
-    content = path.read() if isinstance(path, PackedImage | RecordImage) else None
-    if not isinstance(content, bytes | None):
-        # It has no file, so its pixels stand for one.
-        image = in_colour(upright(content))
-        return image, b"%d %d " % image.size + image.tobytes()
-    with _reading(str(path)):
-        if content is None:
-            file = Path(path if isinstance(path, os.PathLike) else str(path))
-            check_file(file)
-            content = file.read_bytes()
+    content = _fetched(path)
+    image = _loaded(path, _parsed(path, content))
+    if isinstance(content, bytes):
+        return image, content
+    # It has no file, so its pixels stand for one.
+    image = in_colour(image)
+    return image, b"%d %d " % image.size + image.tobytes()
+
+
+def _fetched(image: ImageLike) -> bytes | Image.Image | np.ndarray:
+    if isinstance(image, (PackedImage, RecordImage)):
+        return image.read()
+    if not isinstance(image, _STORED):
+        return image
+    with _reading(image):
+        file = Path(image if isinstance(image, os.PathLike) else str(image))
+        check_file(file)
+        return file.read_bytes()
+
+
+def _parsed(name: ImageLike, content: bytes | Image.Image | np.ndarray) -> Image.Image:
+    """Of a file, only the header is read yet."""
+    if not isinstance(content, bytes):
+        return upright(content)
+    with _reading(name):
         opened = Image.open(io.BytesIO(content), formats=FORMATS)
         if opened.width * opened.height > MOST_PIXELS:
             raise Image.DecompressionBombError
+        return opened
+
+
+def _loaded(path: ImageLike, opened: Image.Image) -> Image.Image:
+    with _reading(path):
         image = _turned(opened)
     if not isinstance(path, Crop):
-        return image, content
+        return image
     if image.size != path.whole:
         sizes = "{}×{} pixels, and its annotations are for {}×{}".format(*image.size, *path.whole)
         raise UserError(f"Cannot crop the image {path}: it is {sizes}. Correct them, or replace it.")
-    return image.crop(path.box), content
+    return image.crop(path.box)
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _reading(name: object) -> Iterator[None]:
     try:
         yield
     except BrokenImage:
         raise
     except Image.DecompressionBombError:
-        raise BrokenImage(name, f"it has over {MOST_PIXELS:,} pixels") from None
+        raise BrokenImage(str(name), f"it has over {MOST_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise BrokenImage(name, "it is not a whole JPEG, PNG, BMP or WebP image") from None
+        raise BrokenImage(str(name), "it is not a whole JPEG, PNG, BMP or WebP image") from None
     except PARSING_ERRORS as error:
-        raise BrokenImage(name, getattr(error, "strerror", None) or str(error)) from None
+        raise BrokenImage(str(name), getattr(error, "strerror", None) or str(error)) from None
 
 
 def _turned(image: Image.Image) -> Image.Image:
     """Pillow's `exif_transpose` writes all other tags anew, and fails on any that a camera mistyped."""
     image.load()
+    # Most crops have no metadata, and looking for a tag in none still takes time.
+    if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
+        return image
     try:
         turn = TURNS[image.getexif()[ExifTags.Base.Orientation]]
     except PARSING_ERRORS:
@@ -211,6 +251,30 @@ class Stream:
     def decoded(self, row: int) -> UInt8[np.ndarray, "height width 3"]:
         return decode(self.images[row], self.size)
 
+    def stacked(self, shape: tuple[int, ...]) -> UInt8[np.ndarray, "... height width 3"]:
+        """All its images, decoded on the calling thread."""
+        pixels = np.empty((len(self), *self.size, 3), np.uint8)
+        for run in slices(len(self), 32):
+            # Stage by stage is quicker than image by image, since each stage's code stays in the cache.
+            images = self.images[run]
+            opened = deque(map(_parsed, images, [_fetched(image) for image in images]))
+            for row, image in enumerate(images, run.start):
+                pixels[row] = _resized(_loaded(image, opened.popleft()), self.size)
+        return pixels.reshape(*shape, *self.size, 3)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.size[0] * self.size[1] * 3
+
+    def is_portable(self) -> bool:
+        """Whether another process can read these images for itself, with nothing copied for it."""
+        return all(
+            isinstance(image, str | os.PathLike | Crop)
+            or (isinstance(image, PackedImage) and not image.pack.remote)
+            or (isinstance(image, RecordImage) and image.column.portable)
+            for image in self.images
+        )
+
 
 class Scan(Stream):
     """A stream that notes each file's digest. A broken image is noted too, and reads as black."""
@@ -257,41 +321,73 @@ class Readable(NamedTuple):
 def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> Readable:
     """Decodes every file once, so that the broken ones are skipped now.
 
-    The pixels are kept if they take under an eighth of the machine's memory, and streamed otherwise.
-    A prepared set was checked when it was made, and is always streamed.
+    The pixels are kept if they fit the memory budget, and streamed otherwise.
     """
+    stream = Stream(paths, size)
+    held = np.empty((len(paths), *size, 3), np.uint8) if stream.nbytes <= memory.budget() else None
     if packed := [path for path in paths if isinstance(path, PackedImage)]:
-        # So that a file that is missing or cut short is found before training.
-        packed[-1].read()
-        digests = np.array([image.digest for image in packed], np.uint64)
-        return Readable(Stream(paths, size), digests, np.arange(len(paths)), skipped_when_packed(paths))
-    fits = len(paths) * size[0] * size[1] * 3 < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 8
-    kept = np.empty((len(paths) if fits else 0, *size, 3), np.uint8)
+        return _read_packed(packed, stream, held, title)
     scan = Scan(paths, size)
-
-    def read(run: slice) -> int:
-        for row in range(run.start, run.stop):
-            if fits:
-                kept[row] = scan.decoded(row)
-            else:
-                scan.opened(row)
-        return run.stop - run.start
-
-    with progress.bar(title, len(paths)) as bar:
-        for count in threaded(read, slices(len(paths), 128)):
-            bar.update(count)
+    for _ in _read_runs(scan.opened if held is None else scan.decoded, held, len(paths), title):
+        pass
     rows = skip_broken(scan.broken, len(paths), title)
-    pixels = kept if fits else Stream(paths, size)
+    pixels = stream if held is None else held
     return Readable(
-        subset(pixels, rows) if scan.broken else pixels, scan.digests[rows], rows, broken_names(scan.broken)
+        rearrange(pixels, rows) if scan.broken else pixels,
+        scan.digests[rows],
+        rows,
+        broken_names(scan.broken),
     )
+
+
+def _read_packed(images: list[PackedImage], stream: Stream, held: np.ndarray | None, title: str) -> Readable:
+    """A prepared set was checked when it was made, so one that streams takes no pass."""
+    for pack in dict.fromkeys(image.pack for image in images):
+        pack.check()
+    for run in () if held is None else _read_runs(stream.decoded, held, len(images), title):
+        # So a set in a bucket needs disk space only for the shards that are being decoded.
+        following = {image.pack for image in images[run.stop : run.stop + 1]}
+        for pack in {image.pack for image in images[run]} - following:
+            pack.release()
+    digests = np.array([image.digest for image in images], np.uint64)
+    return Readable(
+        stream if held is None else held, digests, np.arange(len(images)), skipped_when_packed(images)
+    )
+
+
+def _read_runs(
+    read: Callable[[int], Any], into: np.ndarray | None, count: int, title: str
+) -> Iterator[slice]:
+    """Reads the rows on threads, and yields each run of them once it and all before it are done."""
+
+    def read_run(run: slice) -> slice:
+        for row in range(run.start, run.stop):
+            image = read(row)
+            if into is not None:
+                into[row] = image
+        return run
+
+    with progress.bar(title, count) as bar:
+        for run in threaded(read_run, slices(count, 128)):
+            bar.update(run.stop - run.start)
+            yield run
 
 
 def subset(pixels: Pixels, rows: slice | Int[np.ndarray, " n"]) -> Pixels:
     """These rows, in this order. A stream stays a stream, so nothing is decoded yet."""
     if isinstance(pixels, Stream):
-        return Stream([pixels.images[row] for row in np.arange(len(pixels))[rows]], pixels.size)
+        images = pixels.images
+        return Stream(images[rows] if isinstance(rows, slice) else [images[row] for row in rows], pixels.size)
     return pixels[rows]
+
+
+def rearrange(pixels: Pixels, rows: Int[np.ndarray, " n"]) -> Pixels:
+    """As `subset`, but it overwrites `pixels`, and so needs no room for a second copy."""
+    if isinstance(pixels, Stream):
+        return subset(pixels, rows)
+    for band in slices(pixels.shape[1], 4):
+        pixels[: len(rows), band] = pixels[rows, band]
+    return pixels[: len(rows)]
 
 
 def fingerprint(*arrays: np.ndarray) -> str:

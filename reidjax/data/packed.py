@@ -1,9 +1,11 @@
-"""Image files that lie inside an ArrayRecord file."""
+"""Images in the ArrayRecord shards of a prepared set."""
 
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,64 +15,112 @@ from reidjax.errors import UserError
 
 
 class Pack:
-    """An ArrayRecord file, opened at the first read and shared by all threads."""
+    """A shard, which Grain's source opens at the first read, for all threads."""
 
     def __init__(self, file: epath.Path, count: int, skipped: Sequence[str] = ()) -> None:
         self.file, self._count, self.skipped = file, count, skipped
-        self._reader: Any = None
+        self.remote = "://" in str(file)
+        self._source: Any = None
         self._opening = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker process opens the file for itself."""
         return Pack, (self.file, self._count, self.skipped)
 
-    def record(self, row: int) -> bytes:
+    def image(self, row: int) -> bytes:
         try:
-            with self._opening:
-                if self._reader is None:
-                    self._reader = self._open()
-            return self._reader.read([row])[0]
+            record = self._opened()[row]
         except (OSError, RuntimeError) as error:
-            raise UserError(f"Cannot read {self.file}: {error}. Copy or prepare the set again.") from None
+            raise self._unreadable(error) from None
+        return _example_type().FromString(record).features.feature["image"].bytes_list.value[0]
 
-    def _open(self) -> Any:
-        if "://" not in str(self.file):
-            return self._open_local(str(self.file))
+    def check(self) -> None:
+        """Finds a shard that is missing or, if it is on this machine, cut short."""
+        if not self.file.exists():
+            raise self._unreadable("it is missing")
+        if not self.remote:
+            self.image(0)
+
+    def release(self) -> None:
+        """Frees the open file, and the copy of one in a bucket. A later read opens it again."""
+        self._source = None
+
+    def _opened(self) -> Any:
+        with self._opening:
+            if (source := self._source) is None:
+                from grain.sources import ArrayRecordDataSource  # Slow to import, and `inspect` needs none.
+
+                with self._on_this_machine() as path:
+                    source = ArrayRecordDataSource(path)
+                    if len(source) != self._count:
+                        raise RuntimeError(f"it holds {len(source):,} images, not {self._count:,}")
+                    # The source opens its file at the first read.
+                    source[0]
+                self._source = source
+            return source
+
+    @contextmanager
+    def _on_this_machine(self) -> Iterator[str]:
+        if not self.remote:
+            yield str(self.file)
+            return
         # A bucket answers small random reads slowly. The copy loses its name once it is open, so the system
         # frees its space however the process ends.
         with tempfile.TemporaryDirectory() as folder:
-            return self._open_local(str(self.file.copy(Path(folder, "copy"))))
+            yield str(self.file.copy(Path(folder, "copy")))
 
-    def _open_local(self, path: str) -> Any:
-        from array_record.python.array_record_module import ArrayRecordReader
-
-        reader = ArrayRecordReader(path, "readahead_buffer_size:0", file_reader_buffer_size=4096)
-        if not reader.ok():
-            # Only closing raises the cause.
-            reader.close()
-        if reader.num_records() != self._count:
-            raise RuntimeError(f"it holds {reader.num_records():,} images, not {self._count:,}")
-        return reader
+    def _unreadable(self, cause: object) -> UserError:
+        return UserError(f"Cannot read {self.file}: {cause}. Copy or prepare the set again.")
 
 
 @dataclass(frozen=True, slots=True)
 class PackedImage:
-    """An image's name, and where its file's bytes are."""
+    """An image's name, its record, and the digest of the file that it was prepared from."""
 
     name: str
     pack: Pack
     row: int
-    start: int
-    length: int
     digest: int
 
     def __str__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Quicker than a dataclass's own, and each worker is sent a round's images."""
+        return PackedImage, (self.name, self.pack, self.row, self.digest)
+
     def read(self) -> bytes:
-        return self.pack.record(self.row)[self.start : self.start + self.length]
+        return self.pack.image(self.row)
 
 
 def skipped_when_packed(images: Sequence[object]) -> list[str]:
     """The names of the broken images that `prepare` left out of the split that these are from."""
     return list(images[0].pack.skipped) if images and isinstance(images[0], PackedImage) else []
+
+
+@cache
+def _example_type() -> Any:
+    """The part of `tf.train.Example` that holds bytes, so that reading needs neither TFDS nor TensorFlow."""
+    from google.protobuf import descriptor_pb2, message_factory, text_format
+
+    schema = """
+        name: "example.proto"
+        message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
+        message_type {
+            name: "Features"
+            field { name: "feature" number: 1 type_name: "FeatureEntry" label: LABEL_REPEATED }
+            nested_type {
+                name: "FeatureEntry"
+                options { map_entry: true }
+                field { name: "key" number: 1 type: TYPE_STRING }
+                field { name: "value" number: 2 type_name: "Feature" }
+            }
+        }
+        message_type { name: "Feature" field { name: "bytes_list" number: 1 type_name: "BytesList" } }
+        message_type {
+            name: "BytesList" field { name: "value" number: 1 type: TYPE_BYTES label: LABEL_REPEATED }
+        }
+    """
+    return message_factory.GetMessages([text_format.Parse(schema, descriptor_pb2.FileDescriptorProto())])[
+        "Example"
+    ]

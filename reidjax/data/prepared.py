@@ -1,11 +1,14 @@
-"""Data sets in TensorFlow Datasets' format, with one ArrayRecord file for each split.
+"""Data sets in TensorFlow Datasets' format, in ArrayRecord shards.
 
-Beside TFDS's own files stands an index with the labels, and with each image's digest and place in its record.
+Beside TFDS's own files stands an index with the labels, and with each image's digest.
 So reading needs neither TFDS nor a pass over the images.
 """
 
+import math
 import os
+import sys
 import tempfile
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +20,7 @@ from etils import epath
 
 from reidjax import files, progress
 from reidjax.data.broken import BrokenImage, skip_broken
-from reidjax.data.images import checked_bytes, digest
+from reidjax.data.images import as_plain_rgb
 from reidjax.data.packed import Pack, PackedImage, skipped_when_packed
 from reidjax.data.records import SPLITS, Dataset, Split
 from reidjax.errors import UserError
@@ -25,7 +28,9 @@ from reidjax.extras import require
 from reidjax.threads import slices, threaded
 
 INDEX = "reidjax-index.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SHARD_IMAGES, MOST_SHARDS = 4096, 128
+"""Past that many shards they grow instead, since a split that streams keeps them all open."""
 NAME = "reid"
 LABELS = {"person": "people", "camera": "cameras", "tracklet": "tracklets"}
 """A TFDS feature's name, and the column of `Split` that it holds."""
@@ -37,8 +42,8 @@ class _Versioned(pydantic.BaseModel):
 
 class _SplitIndex(pydantic.BaseModel):
     paths: list[str]
-    starts: list[int] = []
-    lengths: list[int] = []
+    shards: list[int] = []
+    """How many images each holds. Version 1 has one, and does not say."""
     digests: list[int] = []
     labels: dict[str, list[str]]
     times: list[float] | None = None
@@ -56,6 +61,7 @@ def is_prepared(folder: epath.Path) -> bool:
 
 
 def read_prepared(folder: epath.Path) -> Dataset:
+    _check_platform()
     try:
         content = (folder / INDEX).read_bytes()
         if (version := _Versioned.model_validate_json(content).format_version) <= FORMAT_VERSION:
@@ -72,26 +78,39 @@ def read_prepared(folder: epath.Path) -> Dataset:
     raise UserError(f"{folder} has format version {version}, from a newer reidjax. Upgrade reidjax.")
 
 
+def _check_platform() -> None:
+    if sys.platform == "win32":
+        raise UserError(
+            "Prepared sets need ArrayRecord, which has no Windows build. Use the folder itself, or WSL."
+        )
+
+
 def _split(folder: epath.Path, name: str, index: _SplitIndex) -> Split:
-    pack = Pack(folder / _file_name(name), len(index.paths), index.skipped)
-    rows = enumerate(zip(index.paths, index.starts, index.lengths, index.digests, strict=True))
-    images = [PackedImage(path, pack, row, *place) for row, (path, *place) in rows]
+    lengths = index.shards or [len(index.paths)]
+    packs = [
+        Pack(folder / _file_name(name, shard, len(lengths)), length, index.skipped)
+        for shard, length in enumerate(lengths)
+    ]
+    places = ((pack, row) for pack, length in zip(packs, lengths, strict=True) for row in range(length))
+    rows = zip(index.paths, places, index.digests, strict=True)
+    images = [PackedImage(path, pack, row, digest) for path, (pack, row), digest in rows]
     columns = [*map(index.labels.get, LABELS), index.times]
     return Split(images, *(None if column is None else np.array(column) for column in columns))
 
 
-def _file_name(split: str) -> str:
-    return f"{NAME}-{split}.array_record-00000-of-00001"
+def _file_name(split: str, shard: int, shards: int) -> str:
+    return f"{NAME}-{split}.array_record-{shard:05d}-of-{shards:05d}"
 
 
 def write_prepared(dataset: Dataset, out: files.PathLike) -> Dataset:
-    """Stores each readable image's bytes unchanged, so that training sees the same pixels.
+    """Stores each readable image without loss, so that training sees the same pixels.
 
     Returns `dataset` without the broken images.
     """
     target = epath.Path(out).expanduser()
     if not files.is_unused(target):
         raise UserError(f"{out} exists already. Remove it, or choose another --out.")
+    _check_platform()
     tfds = require("tensorflow_datasets")
     try:
         if "://" in str(target):
@@ -123,8 +142,9 @@ def _write(tfds: ModuleType, dataset: Dataset, folder: Path) -> Dataset:
     for name, split in splits.items():
         splits[name], indices[name] = _write_split(name, split, base, features, folder)
     infos = [
-        tfds.core.SplitInfo(name=name, shard_lengths=[len(index.paths)], num_bytes=sum(index.lengths))
+        tfds.core.SplitInfo(name=name, shard_lengths=index.shards, num_bytes=sum(sizes))
         for name, index in indices.items()
+        for sizes in [(file.stat().st_size for file in folder.glob(f"{NAME}-{name}.*"))]
     ]
     tfds.folder_dataset.write_metadata(
         data_dir=folder, features=features, split_infos=infos, version="1.0.0", check_data=False
@@ -146,30 +166,31 @@ def _write_split(
     index = _SplitIndex(paths=[], labels={}, skipped=skipped_when_packed(split.paths))
     broken: dict[int, BrokenImage] = {}
 
-    def read(run: slice) -> dict[int, bytes]:
+    def read(run: slice) -> dict[int, tuple[bytes, int]]:
         contents = {}
         for row in range(run.start, run.stop):
             try:
-                contents[row] = checked_bytes(split.paths[row])
+                contents[row] = as_plain_rgb(split.paths[row])
             except BrokenImage as error:
                 broken[row] = BrokenImage(*error.args)
         return contents
 
-    # One record a group is what random reads need, and images are compressed already.
-    writer = ArrayRecordWriter(str(folder / _file_name(name)), "group_size:1,uncompressed")
-    try:
-        with progress.bar("preparing", len(split)) as bar:
-            for run in threaded(read, slices(len(split), 64)):
-                for row, content in run.items():
-                    texts = {key: labels[key][row] if key in labels else "" for key in LABELS}
-                    record = features.serialize_example({"image": content, "path": paths[row], **texts})
-                    writer.write(record)
-                    index.starts.append(record.index(content))
-                    index.lengths.append(len(content))
-                    index.digests.append(digest(content))
-                bar.update(len(run))
-    finally:
-        writer.close()
+    runs = list(slices(len(split), 64))
+    shards = list(slices(len(runs), math.ceil(max(SHARD_IMAGES / 64, len(runs) / MOST_SHARDS))))
+    with progress.bar("preparing", len(split)) as bar:
+        for number, shard in enumerate(shards):
+            file = folder / _file_name(name, number, len(shards))
+            # One record a group is what random reads need, and images are compressed already.
+            with closing(ArrayRecordWriter(str(file), "group_size:1,uncompressed")) as records:
+                for run in threaded(read, runs[shard]):
+                    for row, (content, digest) in run.items():
+                        texts = {key: labels[key][row] if key in labels else "" for key in LABELS}
+                        records.write(
+                            features.serialize_example({"image": content, "path": paths[row], **texts})
+                        )
+                        index.digests.append(digest)
+                    bar.update(len(run))
+            index.shards.append(len(index.digests) - sum(index.shards))
     rows = skip_broken(broken, len(split), f"preparing {name}")
     index.paths = [paths[row] for row in rows]
     index.labels = {key: [names[row] for row in rows] for key, names in labels.items()}

@@ -1,6 +1,7 @@
 """Which images go into each batch: a pure function of the seed, the step and the labels."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,16 @@ class BatchStream(NamedTuple):
 def shuffled(count: int, size: int, seed: Seed) -> Sampler:
     """Takes `size` of `count` items a step, going through all of them before any comes again."""
 
+    @lru_cache(4)
+    def order(number: int) -> np.ndarray:
+        return np.random.default_rng([*seed, 0, number]).permutation(count)
+
     def sample(step: int) -> np.ndarray:
-        passes, places = np.divmod(step * size + np.arange(size), count)
-        orders = [np.random.default_rng([*seed, 0, each]).permutation(count) for each in np.unique(passes)]
-        return np.stack(orders)[passes - passes[0], places]
+        start, stop = step * size, (step + 1) * size
+        passes = range(start // count, (stop - 1) // count + 1)
+        return np.concatenate(
+            [order(each)[max(start - each * count, 0) : stop - each * count] for each in passes]
+        )
 
     return sample
 
@@ -39,7 +46,7 @@ def by_identity(
     Outliers (-1) are left out. Labels or images repeat where there are too few.
     """
     groups = [rows for rows in members(labels) if labels[rows[0]] >= 0]
-    next_people = shuffled(len(groups), people, seed)
+    next_people, camera_count = shuffled(len(groups), people, seed), cameras.max() + 1
 
     def sample(step: int) -> np.ndarray:
         rng = np.random.default_rng([*seed, 1, step])
@@ -47,7 +54,7 @@ def by_identity(
         sizes = np.array([len(rows) for rows in chosen])
         rows, owners = np.concatenate(chosen), np.repeat(np.arange(people), sizes)
         # An image's turn is its place in a shuffle of its person's images from its camera.
-        views = owners * (cameras.max() + 1) + cameras[rows]
+        views = owners * camera_count + cameras[rows]
         by_view = np.lexsort((rng.random(len(rows)), views))
         turns = np.arange(len(rows)) - np.searchsorted(views[by_view], views[by_view])
         ranked = rows[by_view][np.lexsort((rng.random(len(rows)), turns, owners[by_view]))]
