@@ -9,7 +9,7 @@ from etils.epath import backend, gpath
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
-from runs import arguments, assert_same_weights, finish, metrics, spawn
+from runs import finish, spawn
 
 from reidjax import UserError
 from reidjax.data import prepared as preparing
@@ -67,17 +67,6 @@ def assert_same_training_data(first, second):
 def test_training_sees_the_same_as_from_folders(data, prepared):
     assert len(list(prepared.source.glob("reid-train.array_record-0000?-of-00003"))) == 3
     assert_same_training_data(data.source, prepared.source)
-
-
-def test_a_streamed_run_ends_with_the_same_weights_and_scores(
-    data, prepared, trained, tmp_path, command, monkeypatch
-):
-    settings = {"source.rounds": 1, "target.rounds": 1}
-    for name, sets in {"folders": data, "prepared": prepared}.items():
-        command(*arguments("adapt", tmp_path / name, trained, sets, settings))
-        monkeypatch.setenv("REIDJAX_HOLD_MB", "0")
-    assert_same_weights(tmp_path / "folders", tmp_path / "prepared")
-    assert metrics(tmp_path / "folders")["scores"] == metrics(tmp_path / "prepared")["scores"]
 
 
 def test_odd_images_names_and_tracklets_survive(tmp_path, command):

@@ -10,8 +10,9 @@ import grain
 import numpy as np
 import pytest
 from PIL import Image
+from runs import all_settings, assert_same_weights, metrics
 
-from reidjax import Records, UserError
+from reidjax import Records, UserError, get_config, train
 from reidjax.data.argument import DataArgument
 from reidjax.data.domains import load_source, load_target
 from reidjax.data.readers.layouts import read_dataset
@@ -96,6 +97,20 @@ def test_pixels_train_as_their_files_do(data, image):
     found, expected = (seen(load_source, each) | {"fingerprint": ""} for each in (records, data.target))
     np.testing.assert_equal(found, expected)
     assert pairs(seen(load_target, records)) == pairs(seen(load_target, data.target))
+
+
+def test_a_run_that_streams_arrays_and_tfds_ends_as_one_on_folders(
+    data, foreign, trained, tmp_path, monkeypatch
+):
+    settings = all_settings("adapt", trained, {"source.rounds": 1, "target.rounds": 1})
+    config = get_config("adapt:tiny", {name: str(value) for name, value in settings.items()})
+    train(config, source=data.source, target=data.target, workdir=tmp_path / "folders")
+    monkeypatch.setenv("REIDJAX_HOLD_MB", "0")
+    source = grain.MapDataset.source(records_of(data.source, as_array))
+    target = Records(foreign, image="crop", person="label", camera="meta/view")
+    train(config, source=source, target=target, workdir=tmp_path / "records")
+    assert_same_weights(tmp_path / "folders", tmp_path / "records")
+    assert metrics(tmp_path / "folders")["scores"] == metrics(tmp_path / "records")["scores"]
 
 
 def test_neither_a_targets_people_nor_its_order_reach_training(data):
