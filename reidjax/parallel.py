@@ -65,24 +65,43 @@ def _per_device() -> NamedSharding:
 
 
 def replicate(tree: Tree) -> Tree:
-    """A fresh copy of `tree` on each of this host's devices, under a leading device axis."""
+    """A fresh copy of `tree` on each of this host's devices, under a leading device axis.
+
+    What came from `one_replica` is on all of them already, so each device copies its own.
+    """
     sharding = _per_device()
 
     def copies(leaf: Any) -> jax.Array:
         shards = [jax.device_put(leaf[None], device, may_alias=False) for device in jax.local_devices()]
         return jax.make_array_from_single_device_arrays((len(shards), *leaf.shape), sharding, shards)
 
-    return jax.tree.map(copies, tree)
+    leaves, structure = jax.tree.flatten(tree)
+    there = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+    if there:
+        there = _with_device_axis(jax.device_put(there, sharding.update(spec=PartitionSpec())))
+    return structure.unflatten(
+        there[index] if index in there else copies(leaf) for index, leaf in enumerate(leaves)
+    )
+
+
+@jax.jit
+def _with_device_axis(tree: Tree) -> Tree:
+    add = functools.partial(jax.tree.map, lambda leaf: leaf[None])
+    return jax.shard_map(
+        add, mesh=_per_device().mesh, in_specs=PartitionSpec(), out_specs=PartitionSpec(AXIS)
+    )(tree)
 
 
 @jax.jit
 def _without_device_axis(tree: Tree) -> Tree:
-    return jax.tree.map(lambda leaf: leaf[0], tree)
+    drop = functools.partial(jax.tree.map, lambda leaf: leaf[0])
+    specs: dict[str, Any] = {"in_specs": PartitionSpec(AXIS), "out_specs": PartitionSpec()}
+    return jax.shard_map(drop, mesh=_per_device().mesh, check_vma=False, **specs)(tree)
 
 
 def one_replica(tree: Tree) -> Tree:
-    """A copy of the first device's part of a replicated tree, which outlives the tree's donation."""
-    return _without_device_axis(jax.tree.map(lambda leaf: leaf.addressable_data(0), tree))
+    """A replicated tree without its device axis. It stays on every device, and outlives a donation."""
+    return _without_device_axis(jax.device_put(tree, _per_device()))
 
 
 def pmap_step(step: Callable[..., tuple[Tree, Tree]]) -> Callable[..., tuple[Tree, Tree]]:

@@ -1,5 +1,6 @@
 """A vision transformer for any grid of patches (ViTReID, Eqs. 2-7)."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -81,7 +82,7 @@ class Block(nn.Module):
             update = update.astype(jnp.float32)
             if shape.layer_scale:
                 update *= self.param(f"gain{index + 1}", nn.initializers.ones, (shape.width,))
-            return update if kept is None else update * kept[:, index, None, None]
+            return (update if kept is None else update * kept[:, index, None, None]).astype(x.dtype)
 
         qkv = dense(LayerNorm(shape.norm_eps, name="norm1")(x), 3 * shape.width, policy, "qkv")
         qkv = qkv.reshape(*x.shape[:2], 3, shape.heads, shape.width // shape.heads)
@@ -126,20 +127,42 @@ class ViT(nn.Module):
             lengths.append(length)
 
         x, padded = jnp.hstack(sequences), tuple(sequence.shape[1] for sequence in sequences)
-        block = nn.remat(Block) if self.policy.recompute else Block
-        for index, kept in enumerate(_kept_paths(drop_path, shape.depth)):
-            x = block(shape, self.policy, tuple(lengths), padded, name=f"block{index}")(x, kept)
+        x = self._blocks(x, tuple(lengths), padded, drop_path)
         outputs = jnp.split(LayerNorm(shape.norm_eps, name="norm")(x), np.cumsum(padded)[:-1], axis=1)
         return [
             Features(out[:, 1:length].reshape(each.shape), out[:, 0])
             for out, length, each in zip(outputs, lengths, maps, strict=True)
         ]
 
+    @nn.nowrap
+    def _blocks(
+        self, x: Array, lengths: tuple[int, ...], padded: tuple[int, ...], drop_path: DropPath | None
+    ) -> Array:
+        policy, names = self.policy, [f"block{index}" for index in range(self.shape.depth)]
+        block = functools.partial(
+            nn.remat(Block) if policy.recompute else Block, self.shape, policy, lengths, padded
+        )
+        x, kept = x.astype(policy.residual_dtype), _kept_paths(drop_path, len(names))
+        # A scan compiles one block and not all. It is slower on a CPU, and where it has to stack every
+        # block's activations for a backward pass.
+        if self.is_initializing() or policy.platform == "cpu" or (drop_path and not policy.recompute):
+            for index, name in enumerate(names):
+                x = block(name=name)(x, None if kept is None else kept[index])
+        else:
+            stacked = jax.tree.map(
+                lambda *each: jnp.stack(each), *(self.variables["params"][name] for name in names)
+            )
+            apply = block(parent=None).apply
+            x, _ = jax.lax.scan(
+                lambda x, own: (apply({"params": own[0]}, x, own[1]), None), x, (stacked, kept)
+            )
+        return x
 
-def _kept_paths(drop_path: DropPath | None, depth: int) -> Sequence[Float[Array, "n 2"] | None]:
+
+def _kept_paths(drop_path: DropPath | None, depth: int) -> Float[Array, "depth n 2"] | None:
     """Each block's factors for its two residuals. The rate grows with the depth."""
     if drop_path is None or not drop_path.rate:
-        return [None] * depth
+        return None
     chances = 1 - np.linspace(0, drop_path.rate, depth, dtype=np.float32)[:, None]
     kept = jax.vmap(lambda key: jax.random.bernoulli(key, chances, (depth, 2)))(drop_path.keys)
-    return jnp.unstack(kept / chances, axis=1)
+    return (kept / chances).swapaxes(0, 1)

@@ -137,7 +137,7 @@ class LayerNorm(nn.Module):
     def __call__(self, x: Float[Array, "... d"]) -> Float[Array, "... d"]:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        return standardise(x, self.eps) * scale + bias
+        return standardise(x.astype(jnp.float32), self.eps) * scale + bias
 
 
 def _normal_cdf(x: Array) -> Array:

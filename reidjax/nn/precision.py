@@ -24,6 +24,11 @@ class Policy:
     """Gradient checkpointing: the backward pass recomputes each block instead of keeping its activations."""
 
     @property
+    def residual_dtype(self) -> str:
+        """That of a transformer's residual stream. Only an accelerator gains from a narrow one."""
+        return "float32" if self.platform == "cpu" else self.dtype
+
+    @property
     def precision(self) -> jax.lax.Precision | None:
         return jax.lax.Precision.HIGHEST if self.dtype == "float32" else None
 

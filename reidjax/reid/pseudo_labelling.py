@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 from sklearn.metrics import adjusted_rand_score
 
 from reidjax import parallel
 from reidjax.data.domains import Target
 from reidjax.data.images import Pixels
+from reidjax.reid.encoder import NECK_EPS
 from reidjax.reid.model import ReidModel
 from reidjax.retrieval.people import share_across_cameras
 from reidjax.training.stage import Collapse
-from reidjax.training.state import HostState
+from reidjax.training.state import HostState, Tree
 
 Branches = Float[np.ndarray, "n branches d"]
 
@@ -25,17 +27,23 @@ LARGEST_SHARE = 0.9
 class Embedded(NamedTuple):
     features: Branches
     """Before the necks."""
-    normalised: Branches
-    """After necks that have the statistics of these images."""
+    normalised: Float[Array, "n branches d"]
+    """After necks that have the statistics of these images. It stays on the device."""
 
 
 def embed(model: ReidModel, pixels: Pixels) -> Embedded:
     features = model.embed_together(pixels, before_neck=True)
-    return Embedded(features, model.with_statistics(features).necked(features))
+    neck = jax.device_put(model.variables["params"]["neck_norm"], jax.local_devices()[0])
+    return Embedded(features, _normalised(neck, features))
+
+
+@jax.jit
+def _normalised(neck: Tree, features: Array) -> Array:
+    return jax.nn.standardize(features, 0, epsilon=NECK_EPS, algorithm="stable") * neck["scale"]
 
 
 def pseudo_label(
-    model: ReidModel, target: Target, cluster: Callable[[Branches], HostState]
+    model: ReidModel, target: Target, cluster: Callable[[Array], HostState]
 ) -> tuple[Embedded, HostState]:
     """All hosts embed, and the primary calls `cluster` on the normalised features for their `labels`."""
     embedded = embed(model, target.pixels)

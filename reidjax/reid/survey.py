@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from reidjax import parallel
 from reidjax.data.domains import Target
@@ -13,11 +13,11 @@ from reidjax.data.images import Pixels
 from reidjax.reid.calibration import Calibrated, calibrate
 from reidjax.reid.evidence import Evidence, measured_novelty
 from reidjax.reid.model import ReidModel
-from reidjax.reid.pseudo_labelling import Branches, Embedded, pseudo_label
+from reidjax.reid.pseudo_labelling import Embedded, pseudo_label
+from reidjax.retrieval.compression import compressed
 from reidjax.retrieval.people import Clustering, Site, find_people
 from reidjax.threads import slices
 from reidjax.training.state import HostState
-from reidjax.vectors import unit_length
 
 BANDS = 4
 
@@ -41,9 +41,8 @@ class Survey:
         """The features, and the fields of the `People` that they show."""
         settings = self._settings.model_copy(update={"eps": eps_share * self._settings.eps})
 
-        def cluster(features: Branches) -> HostState:
-            joined = unit_length(unit_length(features).reshape(len(features), -1))
-            found = find_people(joined, self.site, settings)
+        def cluster(features: Array) -> HostState:
+            found = find_people(np.asarray(compressed(features)), self.site, settings)
             return {name: np.asarray(value) for name, value in found._asdict().items()} | {
                 "labels": found.labels.astype(np.int32)
             }

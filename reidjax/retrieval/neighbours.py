@@ -52,6 +52,14 @@ class _Keys(NamedTuple):
     cameras: Int[np.ndarray, " groups"]
 
 
+class _List(NamedTuple):
+    """A list of neighbours to make, with what is added to a similarity by the key's camera."""
+
+    length: int
+    own: float = 0.0
+    others: float = 0.0
+
+
 def _grouped(keys: Float[np.ndarray, "m d"], cameras: Int[np.ndarray, " m"], k: int) -> _Keys:
     sizes = np.bincount(cameras)
     group = 1 << int(math.log2(max(1, min(math.sqrt(len(keys) / k), len(keys) / len(sizes) / 4))))
@@ -63,41 +71,45 @@ def _grouped(keys: Float[np.ndarray, "m d"], cameras: Int[np.ndarray, " m"], k: 
     return _Keys(keys[rows].T, np.where(places < sizes[owners], rows, -1).reshape(-1, group), owners[::group])
 
 
-def _lists(keys: _Keys, queries: Float[Array, "n d+1"], counts: tuple[int, ...]) -> list[Neighbours]:
-    """The nearest in the query's camera, which is its last column, and for a second count in all others."""
+def _lists(keys: _Keys, queries: Float[Array, "n d+1"], wanted: tuple[_List, ...]) -> list[Neighbours]:
+    """A query's camera is its last column."""
     grouped = _similarities(keys.vectors, queries[:, :-1]).reshape(len(queries), *keys.rows.shape)
     maxima, farthest, own = grouped.max(axis=2), grouped.min(axis=(1, 2)), queries[:, -1:] == keys.cameras
 
-    def among(allowed: Any, k: int) -> Any:
+    def ranked(bonus: Float[Array, "n groups"], k: int) -> Any:
         def members(groups: Array) -> Array:
             chosen = jnp.take_along_axis(grouped, groups[:, :, None], axis=1, mode="promise_in_bounds")
-            counted = jnp.take_along_axis(allowed, groups, axis=1)[:, :, None] & (keys.rows[groups] >= 0)
-            return jnp.where(counted, chosen, -jnp.inf)
+            chosen += jnp.take_along_axis(bonus, groups, axis=1)[:, :, None]
+            return jnp.where(keys.rows[groups] >= 0, chosen, -jnp.inf)
 
-        slots, best = top_k(jnp.where(allowed, maxima, -jnp.inf), members, k, jax.lax.top_k)
+        slots, best = top_k(maxima + bonus, members, k, jax.lax.top_k)
         return jnp.where(best > -jnp.inf, keys.rows.ravel()[slots], -1), best, farthest
 
-    return [Neighbours(*among(allowed, k)) for allowed, k in zip((own, ~own), counts, strict=False)]
+    return [Neighbours(*ranked(jnp.where(own, each.own, each.others), each.length)) for each in wanted]
 
 
-def _search(queries: np.ndarray, cameras: np.ndarray, keys: _Keys, *counts: int) -> list[Neighbours]:
-    rows = np.column_stack([queries, cameras.astype(queries.dtype)])
-    blocks = parallel.map_rows(_lists, parallel.Replicated(keys), rows, counts, block=256, blocks_per_call=8)
-    return parallel.concatenate(blocks)
+def _search(
+    queries: np.ndarray, keys: np.ndarray, cameras: np.ndarray | None, *wanted: _List
+) -> list[Neighbours]:
+    """One program for any number of cameras. Where there are `cameras`, the queries are the keys."""
+    wanted = tuple(each._replace(length=min(each.length, len(keys))) for each in wanted)
+    seen_by = np.zeros(len(keys), int) if cameras is None else cameras
+    shared = parallel.Replicated(_grouped(keys, seen_by, max(each.length for each in wanted)))
+    rows = np.column_stack([queries, np.resize(seen_by, len(queries)).astype(queries.dtype)])
+    return parallel.concatenate(parallel.map_rows(_lists, shared, rows, wanted, block=256, blocks_per_call=8))
 
 
 def nearest(queries: Float[np.ndarray, "n d"], keys: Float[np.ndarray, "m d"], k: int) -> Neighbours:
     """The `k` keys most similar to each query, or all keys where there are fewer."""
-    k = min(k, len(keys))
-    return _search(queries, np.zeros(len(queries)), _grouped(keys, np.zeros(len(keys), int), k), k)[0]
+    return _search(queries, keys, None, _List(k))[0]
 
 
 def nearest_by_camera(
     features: Float[np.ndarray, "n d"], cameras: Int[np.ndarray, " n"], within: int, across: int
 ) -> tuple[Neighbours, Neighbours]:
     """Each row's nearest in its own camera, headed by itself, and in all others. -1 pads a short list."""
-    counts = min(within, len(features)), min(across, len(features))
-    own, others = _search(features, cameras, _grouped(features, cameras, max(counts)), *counts)
+    lists = _List(within, others=-np.inf), _List(across, own=-np.inf)
+    own, others = _search(features, features, cameras, *lists)
     return _self_first(own), others
 
 
@@ -108,13 +120,7 @@ def nearest_favouring_others(
 
     One person is less alike across cameras. Still, such a neighbour has to beat the own camera's.
     """
-    if not cameras.any():
-        return nearest_within(features, k).indices
-    own, others = nearest_by_camera(features, cameras, k, k)
-    similarities = np.hstack([own.similarities, others.similarities + CROSS_CAMERA_BONUS])
-    similarities[:, 0] = np.inf
-    order = np.argsort(-similarities, axis=1, kind="stable")[:, : own.indices.shape[1]]
-    return np.take_along_axis(np.hstack([own.indices, others.indices]), order, axis=1)
+    return _self_first(_search(features, features, cameras, _List(k, others=CROSS_CAMERA_BONUS))[0]).indices
 
 
 def nearest_within(features: Float[np.ndarray, "n d"], k: int) -> Neighbours:

@@ -84,9 +84,9 @@ def find_people(features: Vectors, site: Site, settings: Clustering) -> People:
     else:
         rough = vectors @ whitening(vectors, units.numbers)
     k1 = max(min(LEAST_REACH, settings.k1), round(settings.k1 / units.frames))
-    labels = units.clusterer(rough, settings)(k1)
+    labels = units.clusterer(rough, settings, k1)(k1)
     whitened = unit_length(vectors @ whitening(vectors, units.with_lone_tracklets(labels)))
-    cluster = units.clusterer(whitened, settings)
+    cluster = units.clusterer(whitened, settings, 2 * k1 if settings.fit_k1 else k1)
     if settings.fit_k1:
         k1 = _best_reach(k1, cluster, whitened, units.count)
     labels = cluster(k1)
@@ -160,7 +160,8 @@ class _Units:
     def pooled(self, vectors: Vectors) -> Vectors:
         return unit_length(label_sums(unit_length(vectors), self.numbers))
 
-    def clusterer(self, vectors: Vectors, settings: Clustering) -> Clusterer:
+    def clusterer(self, vectors: Vectors, settings: Clustering, reach: int) -> Clusterer:
+        """One search for neighbours serves every k1 up to `reach`."""
         pooled = self.pooled(vectors)
         copies = self._sizes if self._tracklets is None else np.ones(self.count, int)
         lists = np.empty((self.count, 0), int)
@@ -169,7 +170,8 @@ class _Units:
         def cluster(k1: int) -> Labels:
             nonlocal lists
             if lists.shape[1] < min(max(k1, settings.k2), self.count):
-                lists = nearest_favouring_others(pooled, self._cameras, max(2 * k1, settings.k2))
+                length = reach if k1 <= reach else MOST_REACH
+                lists = nearest_favouring_others(pooled, self._cameras, max(length, settings.k2))
             share = min(1, k1 / settings.k1)
             k2 = max(1, round(share * settings.k2))
             least = max(min(2, settings.min_samples), round(min(1, 2 * share) * settings.min_samples))

@@ -105,7 +105,7 @@ class ContrastStage(EncoderStage):
                 host |= flatten_dict({"anchor": calibrated.variables}, sep=":")
         rounds = self.planned_rounds(host)
         proxies = host["proxies"] = assign_proxies(labels, cameras, self.capacity)
-        memory, owners = memory_of(unit_length(features), labels, cameras, proxies, self.capacity)
+        memory, owners = memory_of(features, labels, cameras, proxies, self.capacity)
         pace = Pace(np.float32(rounds / self.rounds), np.float32(host.get("share", 1)))
         metrics = round_metrics(np.where(proxies >= 0, labels, -1), cameras, before)
         return Round(

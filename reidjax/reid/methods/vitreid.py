@@ -59,8 +59,9 @@ class GroupingStage(SourceStage):
         if index == 0:
             state = self.source_head.restarted(state, model, source.features, self.source_labels)
         radii = state.host.get("eps", np.full(source.features.shape[1], self.clustering.eps or 0, np.float32))
+        known = np.asarray(source.normalised)
         target, host = pseudo_label(
-            model, self.target, lambda features: self._cluster(features, source.normalised, radii)
+            model, self.target, lambda features: self._cluster(np.asarray(features), known, radii)
         )
         host |= check(host["labels"], state.host)
         metrics = round_metrics(host["labels"], self.target.cameras, state.host)
