@@ -17,6 +17,7 @@ from reidjax.nn.precision import device_policy
 from reidjax.reid.config import ReidSettings
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.start import starting_model
+from reidjax.replicas import replicate
 from reidjax.settings import build
 from reidjax.training.steps import compile_steps, steps_per_call
 
@@ -60,7 +61,7 @@ def work(job: Job) -> Work:
 
     source = Source(pixels, np.zeros(IMAGES, np.int32), "", np.arange(IMAGES, dtype=np.int32) % PEOPLE)
     stage = SourceStage(config, config.source, model.encoder, source)
-    state, constants = parallel.replicate(stage.begin_round(0, stage.first_state(model)).state[:2])
+    state, constants = replicate(stage.begin_round(0, stage.first_state(model)).state[:2])
     streams, steps = stage.streams({}, (0,)), compile_steps(stage, 0)
     stride = steps_per_call(stage.steps, streams, size)
     feed, flags = (

@@ -1,6 +1,7 @@
-"""Devices and hosts. No other module calls `jax.pmap` or knows how many there are."""
+"""Work spread over devices and hosts. No other module calls `jax.pmap`."""
 
 import functools
+import math
 import os
 import sys
 from collections import deque
@@ -13,15 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reidjax import progress
 from reidjax.errors import Unavailable, UserError, first_line, is_transient
-
-AXIS = "devices"
-_TRANSIENT = "transient: "
-
-Tree = Any
+from reidjax.replicas import AXIS, Resident, Tree, replicate
 
 
 class Sliceable(Protocol):
@@ -29,7 +25,7 @@ class Sliceable(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+    def __getitem__(self, rows: slice, /) -> Any: ...
 
 
 def platform() -> str:
@@ -58,50 +54,6 @@ def shard(batches: np.ndarray) -> np.ndarray:
         len(batches), jax.process_count(), jax.local_device_count(), -1, *batches.shape[2:]
     )
     return shares[:, jax.process_index()].swapaxes(0, 1)
-
-
-def _per_device() -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(AXIS))
-
-
-def replicate(tree: Tree) -> Tree:
-    """A fresh copy of `tree` on each of this host's devices, under a leading device axis.
-
-    What came from `one_replica` is on all of them already, so each device copies its own.
-    """
-    sharding = _per_device()
-
-    def copies(leaf: Any) -> jax.Array:
-        shards = [jax.device_put(leaf[None], device, may_alias=False) for device in jax.local_devices()]
-        return jax.make_array_from_single_device_arrays((len(shards), *leaf.shape), sharding, shards)
-
-    leaves, structure = jax.tree.flatten(tree)
-    there = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
-    if there:
-        there = _with_device_axis(jax.device_put(there, sharding.update(spec=PartitionSpec())))
-    return structure.unflatten(
-        there[index] if index in there else copies(leaf) for index, leaf in enumerate(leaves)
-    )
-
-
-@jax.jit
-def _with_device_axis(tree: Tree) -> Tree:
-    add = functools.partial(jax.tree.map, lambda leaf: leaf[None])
-    return jax.shard_map(
-        add, mesh=_per_device().mesh, in_specs=PartitionSpec(), out_specs=PartitionSpec(AXIS)
-    )(tree)
-
-
-@jax.jit
-def _without_device_axis(tree: Tree) -> Tree:
-    drop = functools.partial(jax.tree.map, lambda leaf: leaf[0])
-    specs: dict[str, Any] = {"in_specs": PartitionSpec(AXIS), "out_specs": PartitionSpec()}
-    return jax.shard_map(drop, mesh=_per_device().mesh, check_vma=False, **specs)(tree)
-
-
-def one_replica(tree: Tree) -> Tree:
-    """A replicated tree without its device axis. It stays on every device, and outlives a donation."""
-    return _without_device_axis(jax.device_put(tree, _per_device()))
 
 
 def pmap_step(step: Callable[..., tuple[Tree, Tree]]) -> Callable[..., tuple[Tree, Tree]]:
@@ -192,16 +144,22 @@ def map_rows(
     # One call stays in flight while the host prepares the next and the caller uses the last.
     flying: deque[tuple[int, Tree]] = deque()
     for start in range(0, len(rows), span):
-        run = rows[start : start + span]
-        count = len(run)
-        if count < span:
-            run = np.concatenate([run, np.zeros((span - count, *run.shape[1:]), run.dtype)])
-        flying.append(
-            (count, mapped(shared.replicas, run.reshape(devices, blocks_per_call, block, *run.shape[1:])))
-        )
+        blocks = _blocks(rows, start, (devices, blocks_per_call, block))
+        flying.append((min(span, len(rows) - start), mapped(shared.replicas, blocks)))
         if len(flying) > 1:
             yield fetch(*flying.popleft())
     yield fetch(*flying.popleft())
+
+
+def _blocks(rows: Sliceable, start: int, shape: tuple[int, ...]) -> np.ndarray | jax.Array:
+    """The rows from `start` on in this shape, padded where they end."""
+    span = math.prod(shape)
+    if isinstance(rows, Resident):
+        return rows[np.arange(start, start + span).clip(max=len(rows) - 1).reshape(shape)]
+    run = rows[start : start + span]
+    if len(run) < span:
+        run = np.concatenate([run, np.zeros((span - len(run), *run.shape[1:]), run.dtype)])
+    return run.reshape(*shape, *run.shape[1:])
 
 
 def concatenate(trees: Iterator[Tree]) -> Tree:

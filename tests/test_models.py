@@ -98,7 +98,14 @@ def features_of(network, images):
 
 
 @pytest.mark.parametrize(
-    ("policy", "tolerance"), [(Policy("bfloat16"), 0.03), (Policy(recompute=True), 1e-5)]
+    ("policy", "tolerance"),
+    [
+        (Policy("bfloat16"), 0.03),
+        (Policy(recompute=True), 1e-5),
+        (Policy("float32", "tpu", recompute=True), 1e-5),
+        (Policy("bfloat16", "tpu"), 0.06),
+    ],
+    ids=["bfloat16", "recomputed", "scanned", "bfloat16 residuals"],
 )
 def test_another_policy_gives_the_same_gradients(images, policy, tolerance):
     variables = jax.jit(encoder().init)(jax.random.key(0), images)

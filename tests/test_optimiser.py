@@ -6,6 +6,7 @@ import pytest
 from runs import config, last_stage, typed_config
 
 from reidjax import parallel
+from reidjax.replicas import one_replica, replicate
 from reidjax.training.config import Schedule
 from reidjax.training.optimiser import Optimiser
 
@@ -26,7 +27,7 @@ def descend(optimiser, state, steps, slope=1.0):
         return train.replace(step=train.step + 1), metrics
 
     run = parallel.pmap_step(lambda train: jax.lax.scan(step, train, length=steps))
-    train, metrics = jax.device_get(parallel.one_replica(run(parallel.replicate(state.train))))
+    train, metrics = jax.device_get(one_replica(run(replicate(state.train))))
     return state._replace(train=train), metrics
 
 

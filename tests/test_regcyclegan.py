@@ -14,6 +14,7 @@ import reidjax
 from reidjax import parallel
 from reidjax.data.pipeline import batches
 from reidjax.keypoints.networks.cyclegan import spectrally_normalised
+from reidjax.replicas import one_replica, replicate
 from reidjax.training.steps import compile_steps
 
 PLAIN = {"detection.source": 0, "detection.target": 0}
@@ -30,10 +31,10 @@ def history(poses, keypoint_run):
         poses, keypoint_run, {"target.steps": 30, "detection.lag": 0.1}
     )
     states, steps = [jax.device_get(state)], compile_steps(stage, 0)
-    replicas, constants = parallel.replicate((state, constants))
+    replicas, constants = replicate((state, constants))
     for batch in batches(stage.streams({}, (0,)), range(30)):
         replicas, _ = steps(replicas, constants, batch, np.zeros((1, 2), np.float32))
-        states.append(jax.device_get(parallel.one_replica(replicas)))
+        states.append(jax.device_get(one_replica(replicas)))
     return states
 
 
@@ -80,7 +81,7 @@ def test_each_loss_reaches_only_the_networks_it_should(sharpen, poses, keypoint_
         return values, params | {"teachers": teachers}
 
     values, gradients = jax.pmap(reach, parallel.AXIS)(
-        parallel.replicate(history[-1]), jax.tree.map(lambda leaf: leaf[:, 0], batch)
+        replicate(history[-1]), jax.tree.map(lambda leaf: leaf[:, 0], batch)
     )
     reached = {
         loss: {

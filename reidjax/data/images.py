@@ -22,6 +22,7 @@ from reidjax.data.broken import BrokenImage, broken_names, skip_broken
 from reidjax.data.packed import PackedImage, skipped_when_packed
 from reidjax.data.sources import RecordImage
 from reidjax.errors import UserError
+from reidjax.replicas import empty_pixels
 from reidjax.threads import slices, threaded
 
 
@@ -324,7 +325,7 @@ def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> Readable:
     The pixels are kept if they fit the memory budget, and streamed otherwise.
     """
     stream = Stream(paths, size)
-    held = np.empty((len(paths), *size, 3), np.uint8) if stream.nbytes <= memory.budget() else None
+    held = empty_pixels((len(paths), *size, 3)) if stream.nbytes <= memory.budget() else None
     if packed := [path for path in paths if isinstance(path, PackedImage)]:
         return _read_packed(packed, stream, held, title)
     scan = Scan(paths, size)

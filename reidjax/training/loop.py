@@ -15,6 +15,7 @@ from tqdm import tqdm
 from reidjax import files, parallel, progress
 from reidjax.data.pipeline import batches
 from reidjax.model_folder import Card, read_model
+from reidjax.replicas import one_replica, replicate
 from reidjax.training.checkpoints import Checkpoints, Position, Snapshot
 from reidjax.training.config import RunSettings
 from reidjax.training.interrupts import Interrupted
@@ -144,7 +145,7 @@ class Loop:
         at = self._at
         streams = stage.streams(state.host, (self._settings.seed, at.stage, at.round))
         stride = steps_per_call(stage.steps - at.step or 1, streams, self._good.size)
-        (replicas, constants), unread = parallel.replicate((state.train, state.constants)), None
+        (replicas, constants), unread = replicate((state.train, state.constants)), None
         for batch in batches(streams, range(at.step, stage.steps, stride)):
             replicas, outputs = self._steps(replicas, constants, batch, self._stop_flags())
             at.step, at.total_steps = at.step + stride, at.total_steps + stride
@@ -156,14 +157,14 @@ class Loop:
                 unread = None
             stage_done = (at.round + 1, at.step) == (stage.planned_rounds(state.host), stage.steps)
             if (save or stop) and not stage_done:
-                state = state._replace(train=parallel.one_replica(replicas))
+                state = state._replace(train=one_replica(replicas))
                 self._save(stage.model(state), Snapshot(state, self._good.variables))
                 if stop:
                     # Slurm and Kubernetes end all hosts once one has left.
                     with parallel.failing_together():
                         self._checkpoints.wait()
                     raise Interrupted(f"Saved at step {at.total_steps}. The same command resumes the run.")
-        return state._replace(train=parallel.one_replica(replicas))
+        return state._replace(train=one_replica(replicas))
 
     def _save(self, model: Model, snapshot: Snapshot | None = None) -> None:
         # A resumed run does not log the steps before its checkpoint again.

@@ -1,0 +1,95 @@
+"""What a round costs besides its steps, in counts: programs compiled, and arrays sent to the devices."""
+
+import math
+import re
+from contextlib import contextmanager
+
+import dense
+import jax
+import numpy as np
+import pytest
+from runs import arguments, metrics, weights
+
+from reidjax import replicas
+from reidjax.cli import main
+from reidjax.retrieval.compression import NARROW, compressed
+from reidjax.retrieval.people import Clustering, Site, find_people
+from reidjax.training.loop import Loop
+
+
+@contextmanager
+def compilations():
+    seen = []
+
+    def note(event, *_, **__):
+        seen.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+
+
+def test_later_rounds_compile_nothing_and_send_no_pixels_or_weights(
+    data, trained, tmp_path, monkeypatch, capfd
+):
+    begin_round, counts = Loop._begin_round, []
+
+    def watched(loop, stage, state):
+        counts.append(len(compiled))
+        # JAX then logs every array that it takes from the host.
+        watching = 0 < loop._at.round < 3
+        jax.config.update("jax_transfer_guard_host_to_device", "log_explicit" if watching else "allow")
+        return begin_round(loop, stage, state)
+
+    monkeypatch.setattr(Loop, "_begin_round", watched)
+    settings = {"target.rounds": 4, "clustering.fit_k1": False, "profile": 4}
+    try:
+        with compilations() as compiled:
+            assert main(arguments("adapt", tmp_path, trained, data._replace(source=None), settings)) == 0
+    finally:
+        jax.config.update("jax_transfer_guard_host_to_device", "allow")
+    assert counts[2] == counts[3]
+    logged = re.findall(r"host-to-device transfer: aval=\w+\((\w+)\[([\d,]*)\]", capfd.readouterr().err)
+    sent = {(kind, tuple(int(side) for side in shape.split(",") if side)) for kind, shape in logged}
+    assert any(kind == "int32" for kind, _ in sent)
+    # Two images of noise show that the model's outputs are finite.
+    assert all(math.prod(shape) <= 2 * 32 * 16 * 3 for kind, shape in sent if kind == "uint8")
+    matrices = {each.shape for each in weights(tmp_path).values() if each.ndim > 1}
+    assert not [shape for _, shape in sent if shape in matrices or shape[1:] in matrices]
+    assert 0 < metrics(tmp_path)["share_in_steps"] < 1
+    assert list(tmp_path.glob("plugins/profile/*/*.xplane.pb"))
+
+
+def test_the_programs_that_find_people_do_not_grow_with_the_cameras():
+    rng, counts = np.random.default_rng(0), []
+    for cameras in (2, 15):
+        seen_by = np.repeat(np.arange(cameras), 9 + np.arange(cameras))
+        with compilations() as compiled:
+            find_people(
+                rng.normal(size=(len(seen_by), 19)).astype("f"), Site(seen_by), Clustering(fit_k1=False)
+            )
+        counts.append(len(compiled))
+    assert 0 < counts[1] <= counts[0]
+
+
+def test_resident_pixels_give_the_rows_of_their_array():
+    pixels = replicas.empty_pixels((20, 4, 2, 3))
+    pixels[:] = np.random.default_rng(0).integers(256, size=pixels.shape)
+    held, rows = replicas.resident(pixels), np.array([[[3, 0], [9, 3]]])
+    assert held.flat.unsafe_buffer_pointer() == pixels.ctypes.data
+    np.testing.assert_array_equal(held[rows], pixels[rows])
+    np.testing.assert_array_equal(held[5:][2:][rows], pixels[7:][rows])
+
+
+@pytest.mark.parametrize("count", [30, 600])
+def test_compression_keeps_the_similarities_of_wide_features(count):
+    rng = np.random.default_rng(0)
+    points = (
+        rng.normal(size=(count, 60)) @ rng.normal(size=(60, 800)) + rng.normal(size=(count, 800))
+    ).astype("f")
+    narrow = np.asarray(compressed(points.reshape(count, 2, 400)))
+    whole = dense.unit(dense.unit(points.reshape(-1, 400)).reshape(count, 800))
+    assert narrow.shape == (count, min(count, NARROW))
+    np.testing.assert_allclose(narrow @ narrow.T, whole @ whole.T, atol=0.02)
