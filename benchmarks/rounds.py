@@ -58,7 +58,7 @@ def measure(folder: Path, rounds: int) -> None:
 
     def look_up(model, pixels, before_neck=False):
         calls.append(time.perf_counter())
-        return features[pixels[:][:, 0, 0, :2].astype(int) @ [256, 1]]
+        return features[np.asarray(pixels)[:, 0, 0, :2].astype(int) @ [256, 1]]
 
     type(reidjax.load(train(0))).embed_together = look_up
     train(rounds + 1)

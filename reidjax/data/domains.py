@@ -1,6 +1,7 @@
 """What training sees of a data set."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Float, Int
 from reidjax.data.images import Pixels, Size, fingerprint, read_all, rearrange
 from reidjax.data.records import Dataset, Split, numbered
 from reidjax.errors import UserError
+from reidjax.replicas import resident
 
 # About what Market-1501 has of a person in a camera, which the clustering's defaults suit.
 FRAMES_PER_TRACKLET = 4
@@ -22,29 +24,34 @@ class TrackletLabels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Target:
+class Images:
+    pixels: Pixels
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    @cached_property
+    def on_devices(self) -> Pixels:
+        """The pixels as steps and embedding take them: sent once for the whole run, where they fit."""
+        return resident(self.pixels)
+
+
+@dataclass(frozen=True)
+class Target(Images):
     """Images and their cameras, numbered from 0. There is no field for people, so none can leak."""
 
-    pixels: Pixels
     cameras: Int[np.ndarray, " n"]
     fingerprint: str
     tracklets: TrackletLabels | None = None
 
-    def __len__(self) -> int:
-        return len(self.cameras)
-
 
 @dataclass(frozen=True)
-class Source:
+class Source(Images):
     """Images with their cameras and people, numbered from 0. It is no kind of `Target`."""
 
-    pixels: Pixels
     cameras: Int[np.ndarray, " n"]
     fingerprint: str
     people: Int[np.ndarray, " n"]
-
-    def __len__(self) -> int:
-        return len(self.people)
 
 
 def load_target(dataset: Dataset, size: Size) -> Target:

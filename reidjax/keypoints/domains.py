@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from reidjax.data.domains import load_target
-from reidjax.data.images import Pixels, Size, fingerprint, read_all
+from reidjax.data.domains import Images, load_target
+from reidjax.data.images import Size, fingerprint, read_all
 from reidjax.data.records import Dataset
 from reidjax.errors import UserError
 from reidjax.keypoints.coco import Poses
@@ -15,16 +15,12 @@ from reidjax.keypoints.skeletons import rearranged, shared_joints
 
 
 @dataclass(frozen=True)
-class PoseCrops:
+class PoseCrops(Images):
     """Crops. Their joints are there only if the run was asked to learn from them."""
 
-    pixels: Pixels
     labels: Float[np.ndarray, "n joints 3"] | None
     """x and y in the crop, and whether the joint is labelled."""
     fingerprint: str
-
-    def __len__(self) -> int:
-        return len(self.pixels)
 
 
 def unlabelled_crops(poses: Poses, size: Size, role: str) -> PoseCrops:

@@ -54,7 +54,7 @@ class HeatmapStage(Stage):
         return {
             name: BatchStream(
                 shuffled(len(people), self.schedule.batch, (*seed, index)),
-                {"images": people.pixels} | ({} if people.labels is None else {"joints": people.labels}),
+                {"images": people.on_devices} | ({} if people.labels is None else {"joints": people.labels}),
             )
             for index, (name, people) in enumerate(self.data.items())
         }

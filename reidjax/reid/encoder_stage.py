@@ -63,7 +63,7 @@ class EncoderStage(Stage):
     ) -> BatchStream:
         """P×K batches of `data`, with these columns beside the images."""
         sampler = by_identity(identities, data.cameras, self.schedule.people, self.schedule.images, seed)
-        return BatchStream(sampler, {"images": data.pixels, **columns})
+        return BatchStream(sampler, {"images": data.on_devices, **columns})
 
     def features(self, params: Any, key: Array, *images: Array) -> list[Float[Array, "batch branches d"]]:
         """The features, before the neck, of each global batch of which this device holds `images`."""

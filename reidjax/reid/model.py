@@ -75,6 +75,12 @@ class ReidModel(Embedder):
             lambda share: self._map(method, replicas, subset(pixels, share)), len(pixels)
         )
 
+    def warm_up(self) -> None:
+        """Compiles what a run's first round embeds with."""
+        self.is_sound()
+        blank = np.broadcast_to(np.uint8(0), (256 * jax.local_device_count(), *self.size, 3))
+        self._map("features", parallel.Replicated(self.variables), blank)
+
     def with_statistics(self, features: Float[np.ndarray, "n branches d"]) -> "ReidModel":
         """This model with its necks set to the statistics of `features`, taken before the necks."""
         statistics = {"mean": features.mean(0, np.float64), "var": features.var(0, np.float64)}

@@ -46,7 +46,7 @@ def pseudo_label(
     model: ReidModel, target: Target, cluster: Callable[[Array], HostState]
 ) -> tuple[Embedded, HostState]:
     """All hosts embed, and the primary calls `cluster` on the normalised features for their `labels`."""
-    embedded = embed(model, target.pixels)
+    embedded = embed(model, target.on_devices)
     return embedded, parallel.on_primary(lambda: cluster(embedded.normalised))
 
 

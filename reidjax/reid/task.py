@@ -1,5 +1,6 @@
 """ReID as a `Task`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from reidjax.data.argument import DataArgument
@@ -20,8 +21,12 @@ def experiment(
     adapted_to = target_set if "target" in method.NEEDS else None
     model = starting_model(config)
     encoder, size = model.encoder, model.size
-    labelled = load_source(source_set, size) if source_set else None
-    unlabelled = load_target(adapted_to, size) if adapted_to else None
+    with ThreadPoolExecutor(1) as meanwhile:
+        # On a CPU the decoding needs the cores. A failure here is met again when the run embeds.
+        if encoder.policy.platform != "cpu":
+            meanwhile.submit(model.warm_up)
+        labelled = load_source(source_set, size) if source_set else None
+        unlabelled = load_target(adapted_to, size) if adapted_to else None
     test_set = target_set or source_set
     scored = test_set and (test_set.query.people is not None or test_set.gallery.people is not None)
     return Experiment(

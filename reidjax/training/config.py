@@ -64,8 +64,10 @@ class RunSettings(Settings):
     """Gradient checkpointing: less device memory for about a third more arithmetic."""
     evaluate_every: Natural = 0
     """Rounds between test scores in TensorBoard. They are only logged, and choose nothing."""
+    profile: Natural = 0
+    """The round of each stage of which TensorBoard gets a profiler trace, or 0 for none."""
     checkpoint: Checkpointing = Checkpointing()
 
 
 # These change no result, so a run may resume with other values.
-INCIDENTAL = {"recompute", "evaluate_every", "checkpoint"}
+INCIDENTAL = {"recompute", "evaluate_every", "profile", "checkpoint"}

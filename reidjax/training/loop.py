@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,7 @@ from reidjax.training.stage import Collapse, Model, Stage
 from reidjax.training.state import StageState
 from reidjax.training.steps import compile_steps, steps_per_call
 from reidjax.training.task import Evaluation
+from reidjax.training.throughput import Throughput
 from reidjax.training.workdir import Workdir
 
 MOST_SKIPPED_IN_A_ROW = 20
@@ -42,7 +43,7 @@ class Loop:
         self._labels = evaluation.labels_fingerprint if evaluation else None
         self._at = latest[1] if latest else Position(scored_on=self._labels)
         self._log = Log(workdir.scalars, self._at.total_steps)
-        self._last_save = time.monotonic()
+        self._last_save, self._throughput = time.monotonic(), Throughput()
         self._started = self._last_save - self._at.seconds
 
     def has_finished(self, stages: Sequence[Stage]) -> bool:
@@ -99,16 +100,19 @@ class Loop:
             state, good = self._checkpoints.restore(self._resumed, Snapshot(state, self._good.variables))
             self._good = replace(self._good, variables=good)
         self._steps = compile_steps(stage, (self._settings.seed * 8 + at.stage) % 2**32)
+        self._throughput.begin_stage()
         with progress.bar(
             stage.name, stage.rounds * stage.steps, at.round * stage.steps + at.step, "step"
         ) as bar:
             while at.round < stage.planned_rounds(state.host):
-                if not at.step:
-                    state = self._begin_round(stage, state)
-                bar.total = stage.planned_rounds(state.host) * stage.steps
-                if at.round * stage.steps >= bar.total:
-                    break
-                state = self._train_round(stage, state, bar)
+                traced = at.round + 1 == self._settings.profile and parallel.is_primary()
+                with jax.profiler.trace(str(self._workdir.scalars.parent)) if traced else nullcontext():
+                    if not at.step:
+                        state = self._begin_round(stage, state)
+                    bar.total = stage.planned_rounds(state.host) * stage.steps
+                    if at.round * stage.steps >= bar.total:
+                        break
+                    state = self._train_round(stage, state, bar)
                 at.round, at.step = at.round + 1, 0
                 every = self._settings.evaluate_every
                 if every and at.round % every == 0 and at.round < stage.planned_rounds(state.host):
@@ -146,8 +150,11 @@ class Loop:
         streams = stage.streams(state.host, (self._settings.seed, at.stage, at.round))
         stride = steps_per_call(stage.steps - at.step or 1, streams, self._good.size)
         (replicas, constants), unread = replicate((state.train, state.constants)), None
+        images = stride * sum(len(stream.sampler(0)) for stream in streams.values())
+        self._throughput.begin_round()
         for batch in batches(streams, range(at.step, stage.steps, stride)):
             replicas, outputs = self._steps(replicas, constants, batch, self._stop_flags())
+            self._throughput.count(outputs, images)
             at.step, at.total_steps = at.step + stride, at.total_steps + stride
             # Reading the call before this one keeps the device busy meanwhile.
             save, stop = self._read(stage, *unread, bar) if unread else (False, False)
@@ -164,6 +171,8 @@ class Loop:
                     with parallel.failing_together():
                         self._checkpoints.wait()
                     raise Interrupted(f"Saved at step {at.total_steps}. The same command resumes the run.")
+        if speed := self._throughput.end_round():
+            self._log.scalars("speed", speed, at.total_steps)
         return state._replace(train=one_replica(replicas))
 
     def _save(self, model: Model, snapshot: Snapshot | None = None) -> None:
@@ -215,6 +224,7 @@ class Loop:
             "steps": at.total_steps,
             "skipped_steps": at.skipped_steps,
             "seconds": at.seconds,
+            "share_in_steps": round(self._throughput.share_in_steps, 3),
             "devices": parallel.describe(),
         }
         with parallel.failing_together():

@@ -95,7 +95,10 @@ class AdversarialStage(SourceStage):
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         sampler = shuffled(len(self.target), self.schedule.batch, (*seed, 1))
-        return {**super().streams(host, seed), "target": BatchStream(sampler, {"images": self.target.pixels})}
+        return {
+            **super().streams(host, seed),
+            "target": BatchStream(sampler, {"images": self.target.on_devices}),
+        }
 
     def step(
         self, state: TrainState, constants: Tree, batch: Batch, key: Array

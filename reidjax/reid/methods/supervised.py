@@ -44,7 +44,7 @@ class SourceStage(EncoderStage):
     def begin_round(self, index: int, state: StageState) -> Round:
         if index == 0:
             model = self.model(state)
-            features = model.embed_together(self.source.pixels, before_neck=True)
+            features = model.embed_together(self.source.on_devices, before_neck=True)
             state = self.source_head.restarted(state, model, features, self.source_labels)
         return Round(state)
 

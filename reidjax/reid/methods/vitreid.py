@@ -55,7 +55,7 @@ class GroupingStage(SourceStage):
 
     def begin_round(self, index: int, state: StageState) -> Round:
         model = self.model(state)
-        source = embed(model, self.source.pixels)
+        source = embed(model, self.source.on_devices)
         if index == 0:
             state = self.source_head.restarted(state, model, source.features, self.source_labels)
         radii = state.host.get("eps", np.full(source.features.shape[1], self.clustering.eps or 0, np.float32))
