@@ -19,6 +19,8 @@ from reidjax import progress
 from reidjax.errors import Unavailable, UserError, first_line, is_transient
 from reidjax.replicas import AXIS, Resident, Tree, replicate
 
+_TRANSIENT = "transient: "
+
 
 class Sliceable(Protocol):
     """An array, or something that makes a slice of one on demand."""
