@@ -5,28 +5,29 @@
 `make demo` leaves a MODEL and DATA in runs/demo and runs/demo/data/target. The tasks are:
 
 train             All 12 blocks with random weights: `tiny` on a CPU, `base` on a GPU. Both sides use AdamW, a
-                  BNNeck, cross-entropy, triplet loss and one type for products. reidjax samples, copies to
-                  the device and augments, while PyTorch's batch is already there.
+                  BNNeck, cross-entropy, triplet loss and one type for products. reidjax samples, gathers
+                  and augments, while PyTorch's batch is already there.
 train from files  PyTorch reads and augments DATA's images in a DataLoader, as ReID libraries do. reidjax
-                  decodes them once before a run, so its figure is that of `train`.
+                  decodes them once before a run, so it does what it does in `train`.
 embed             That ViT's forward pass.
 folder            MODEL on DATA's query and gallery, from the files to the features, which are then scored.
 
 The limit is the rate of one large matrix product over the operations in the ViT's products. Each contender
-has a process of its own. They compile side by side, then are timed one at a time.
+has a process of its own. They compile side by side, then take turns. A ratio is the median over the
+turns, with its range.
 """
 
 import argparse
 import importlib
 import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from threading import BrokenBarrierError
 
 import numpy as np
 from speed_jobs import SIZES, Job
@@ -37,31 +38,44 @@ from reidjax.files import read_json
 from reidjax.model_folder import CARD, find_model
 from reidjax.reid.model import ReidCard
 
-CONTENDERS = ("reidjax", "eager", "torch.compile")
+PEERS, TURNS = ("eager", "torch.compile"), 5
+CONTENDERS = ("reidjax", *PEERS)
 CONTEXT = multiprocessing.get_context("spawn")
 
 
-def measure(job: Job, all_ready, turn) -> float:
+def measure(job: Job, place: int, barrier) -> list[float]:
+    """The contenders take turns, so that a slow spell of the machine meets them all."""
     try:
-        work = importlib.import_module("speed_reidjax" if job.contender == "reidjax" else "speed_torch").work(
-            job
-        )
+        module = importlib.import_module("speed_torch" if job.contender in PEERS else "speed_reidjax")
+        work, rates = module.work(job), []
         work()
-    finally:
-        all_ready.wait()
-    rates = []
-    with turn:
-        for _ in range(1 if job.task == "folder" else 6):
-            start = time.perf_counter()
-            rates.append(work() / (time.perf_counter() - start))
-    return statistics.median(rates[-5:])
+        for turn in range(TURNS * barrier.parties):
+            barrier.wait()
+            if turn % barrier.parties == place:
+                start = time.perf_counter()
+                rates.append(work() / (time.perf_counter() - start))
+        barrier.wait()
+        return rates
+    except BaseException:
+        barrier.abort()
+        raise
 
 
-def side_by_side(jobs: list[Job]) -> dict[tuple, float]:
+def side_by_side(jobs: list[Job]) -> dict[tuple, np.ndarray]:
     with CONTEXT.Manager() as manager, ProcessPoolExecutor(len(jobs), CONTEXT) as pool:
-        shared = manager.Barrier(len(jobs)), manager.Lock()
-        futures = {job[:3]: pool.submit(measure, job, *shared) for job in jobs}
-        return {key: future.result() for key, future in futures.items()}
+        barrier = manager.Barrier(len(jobs))
+        futures = {job[:3]: pool.submit(measure, job, place, barrier) for place, job in enumerate(jobs)}
+        # The others fail too, for the broken barrier, which says nothing of the cause.
+        for future in sorted(
+            futures.values(), key=lambda each: isinstance(each.exception(), BrokenBarrierError)
+        ):
+            future.result()
+        return {key: np.array(future.result()) for key, future in futures.items()}
+
+
+def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
+    ratios = ours / theirs
+    return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
 
 
 def hardware() -> tuple[str, str, str, float]:
@@ -107,16 +121,15 @@ def main() -> None:
         rates = {}
         for row in rows:
             # One row at a time, since more would not fit on the device.
-            rates |= side_by_side([job(each, *row) for each in CONTENDERS[row[0] == "train from files" :]])
+            rates |= side_by_side([job(each, *row) for each in CONTENDERS])
             print(f"measured: {row[0]}", file=sys.stderr)
-        rates["reidjax", "train from files", 64] = rates["reidjax", "train", 64]
         features = {each: np.split(np.load(scratch / f"{each}.npy"), [len(query)]) for each in CONTENDERS}
     print(f"{size} on {name}, {dtype} products at {peak / 1e12:.2f} TFLOP/s, images a second\n")
     print("| Task | Batch | reidjax | timm, eager | `torch.compile` | × eager | × compile | Of the limit |")
     print("|---" * 8 + "|")
     for task, batch in rows:
         own = [rates[each, task, batch] for each in CONTENDERS]
-        ratios = [f"{own[0] / peer:.2f}" for peer in own[1:]]
+        ratios, own = [ratio(own[0], peer) for peer in own[1:]], np.median(own, axis=1)
         limit = f"{own[0] * operations(job('reidjax', task, batch)) / peak:.0%}"
         print(f"| {' | '.join([task, str(batch), *(f'{rate:,.0f}' for rate in own), *ratios, limit])} |")
     labels = query.people, gallery.people, query.cameras, gallery.cameras

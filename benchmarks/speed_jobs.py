@@ -1,6 +1,7 @@
 """What both sides of `speed.py` are asked to do."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,5 +24,5 @@ class Job(NamedTuple):
     """Holds the model's export for timm, and gets each contender's features."""
 
     def passes(self) -> Iterator[list[str]]:
-        """A few of the paths, which make batches of every shape that all of them do, and then all."""
-        return iter([self.paths[: 4 * self.batch + len(self.paths) % self.batch], self.paths])
+        """First a few paths, which make batches of every shape that all of them do, and then all each time."""
+        return chain([self.paths[: 4 * self.batch + len(self.paths) % self.batch]], repeat(self.paths))

@@ -17,7 +17,7 @@ from reidjax.nn.precision import device_policy
 from reidjax.reid.config import ReidSettings
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.start import starting_model
-from reidjax.replicas import replicate
+from reidjax.replicas import empty_pixels, replicate
 from reidjax.settings import build
 from reidjax.training.steps import compile_steps, steps_per_call
 
@@ -55,7 +55,8 @@ def work(job: Job) -> Work:
     schedule = {"rounds": 1, "steps": 10_000, "rate": 1e-4, "people": job.batch // 4}
     config = build(ReidSettings, {"method": "supervised", "model": model_settings, "source": schedule})
     model = starting_model(config)
-    pixels = Stream(job.paths, size)[np.arange(IMAGES) % len(job.paths)]
+    pixels = empty_pixels((IMAGES, *size, 3))
+    pixels[:] = Stream(job.paths, size)[np.arange(IMAGES) % len(job.paths)]
     if job.task == "embed":
         return lambda: len(model.embed_together(pixels))
 

@@ -224,7 +224,7 @@ class Loop:
             "steps": at.total_steps,
             "skipped_steps": at.skipped_steps,
             "seconds": at.seconds,
-            "share_in_steps": round(self._throughput.share_in_steps, 3),
+            **self._throughput.summary(),
             "devices": parallel.describe(),
         }
         with parallel.failing_together():

@@ -12,6 +12,7 @@ class Throughput:
     def __init__(self) -> None:
         self._began = self._mark = time.monotonic()
         self._stepping, self._images, self._compiled = 0.0, 0, False
+        self._first_steps: float | None = None
 
     def begin_stage(self) -> None:
         self._compiled = False
@@ -26,6 +27,7 @@ class Throughput:
             jax.block_until_ready(outputs)
             self._compiled = True
             self.begin_round()
+            self._first_steps = self._first_steps or round(self._mark - self._began, 1)
 
     def end_round(self) -> dict[str, float]:
         """The round's images a second, and the share in steps so far."""
@@ -33,8 +35,10 @@ class Throughput:
             return {}
         seconds = max(time.monotonic() - self._mark, 1e-9)
         self._stepping += seconds
-        return {"images_per_second": self._images / seconds, "share_in_steps": self.share_in_steps}
+        return {"images_per_second": self._images / seconds, "share_in_steps": self._share()}
 
-    @property
-    def share_in_steps(self) -> float:
+    def summary(self) -> dict[str, float | None]:
+        return {"seconds_to_first_steps": self._first_steps, "share_in_steps": round(self._share(), 3)}
+
+    def _share(self) -> float:
         return self._stepping / (time.monotonic() - self._began)
