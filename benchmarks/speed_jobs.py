@@ -24,5 +24,5 @@ class Job(NamedTuple):
     """Holds the model's export for timm, and gets each contender's features."""
 
     def passes(self) -> Iterator[list[str]]:
-        """First a few paths, which make batches of every shape that all of them do, and then all each time."""
+        """A few paths, which make batches of every shape that all of them do, and then all each time."""
         return chain([self.paths[: 4 * self.batch + len(self.paths) % self.batch]], repeat(self.paths))

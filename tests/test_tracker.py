@@ -139,6 +139,14 @@ def test_mistakes_are_named(arguments, message):
         tracker.update(None, **arguments)
 
 
+def test_someone_who_stands_still_for_ten_seconds_keeps_their_track():
+    rng, recorder = np.random.default_rng(0), Recorder()
+    walking = views([0] * 80, rng, noise=0.15)
+    for frame, step in enumerate([*range(40), *[40] * 100, *range(40, 80)], 1):
+        recorder.add(frame, frame / 10, sure(6 * step), walking[step, None])
+    assert set(recorder.online().rows.identities) == {1}
+
+
 def test_hindsight_fills_a_gap_on_the_true_path_and_drops_a_flicker():
     recorder = Recorder()
     for frame in range(1, 61):

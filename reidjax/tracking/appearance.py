@@ -62,13 +62,18 @@ class Appearance:
         rows: Int[np.ndarray, " n"],
         features: Features,
         strong: Bool[np.ndarray, " n"],
+        moving: Bool[np.ndarray, " n"],
         seconds: Float[np.ndarray, " n"],
     ) -> None:
-        """Gives tracks their next boxes, `seconds` after their last."""
+        """Gives tracks their next boxes, `seconds` after their last.
+
+        Someone who stands still shows one view over and over. Statistics of that would make any other
+        view look like a stranger's.
+        """
         changes, weights = features - self.means[rows], np.where(strong, 1, WEAK_WEIGHT)
         self._weights[rows] = self._weights[rows] * np.exp(-weights * seconds / MEAN_SECONDS) + weights
         self.means[rows] += (weights / self._weights[rows])[:, None] * changes
-        self._waiting += zip(features, changes, strict=True)
+        self._waiting += zip(features[moving], changes[moving], strict=True)
         # Refitting is cubic in the width, so it grows rarer as there is less to learn.
         if len(self._waiting) > 4 + self._count / 8:
             self._refit()

@@ -73,7 +73,8 @@ class Association:
         fresh = _newcomers(found, columns, strong, self._min_score)
         self._states[:, rows] = motion.corrected(states[:, rows], measured[:, columns])
         if self.appearance and features is not None:
-            self.appearance.update(rows, features[columns], strong[columns], elapsed[rows])
+            moving = motion.moving(self._states[:, rows])
+            self.appearance.update(rows, features[columns], strong[columns], moving, elapsed[rows])
             self.appearance.start(features[fresh])
         if len(fresh):
             rows, columns = np.append(rows, self._start(measured[:, fresh])), np.append(columns, fresh)

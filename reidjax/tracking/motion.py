@@ -1,7 +1,7 @@
 """A constant-velocity Kalman filter in continuous time, for many boxes at once.
 
 A box is its centre's x and y, its width and its height. The four are filtered apart, so each needs five
-numbers: value, velocity, their variances and their covariance. DropPath is measured in the box's heights
+numbers: value, velocity, their variances and their covariance. Noise is measured in the box's heights
 and in seconds, so that one setting suits every resolution and frame rate.
 """
 
@@ -26,6 +26,8 @@ DRIFT = np.array([0.07, 0.07, 0.09, 0.1])
 DOUBT = 30.0
 # Detectors err wildly at times, so errors are scored by Student's t with these degrees of freedom.
 TAILS = 4.5
+# Heights a second. A walk is about 0.8.
+STILL = 0.1
 
 _TO_CENTRES = np.array([[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]])
 
@@ -55,6 +57,10 @@ def started(measured: Measured) -> States:
     value, noise = measured
     still = np.zeros_like(value)
     return np.array([value, still, noise, still, (FIRST_VELOCITY * value[..., 3:]) ** 2])
+
+
+def moving(states: States) -> Bool[np.ndarray, " n"]:
+    return np.linalg.norm(states[1], axis=-1) > STILL * states[0, ..., 3]
 
 
 def predicted(states: States, seconds: Float[np.ndarray, "..."]) -> States:
