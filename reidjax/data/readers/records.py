@@ -110,7 +110,7 @@ def _check_source(source: Any) -> None:
         raise UserError(f"A {kind} is not indexed by row. Give its .to_dict('records'), or a list.")
     if len(source) == sys.maxsize:
         raise UserError(f"This {kind} never ends. Leave out its .repeat(): training draws its own batches.")
-    if len(shape := getattr(source, "shape", ())) == 3 and shape[-1] in (3, 4):
+    if (shape := tuple(getattr(source, "shape", [])))[2:] in ((3,), (4,)):
         raise UserError(f"An array of shape {shape} is one image. Give (n, height, width, 3).")
 
 
