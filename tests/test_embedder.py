@@ -4,6 +4,8 @@ import ast
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -97,6 +99,18 @@ def test_the_printed_lines_keep_a_path_as_text(exports):
     assert (ultralytics["model"], ultralytics["with_reid"]) == (str(exports["ultralytics"]), True)
     assert (deepstream["onnxFile"], deepstream["inferDims"]) == (str(exports["deepstream"]), [3, 48, 24])
     assert (deepstream["netScaleFactor"], deepstream["offsets"], deepstream["keepAspc"]) == (1, [0, 0, 0], 0)
+
+
+def test_embed_starts_no_jax_and_the_model_searches_what_its_export_stored(exports, tmp_path, command):
+    images, stored = VERSION1 / "poses" / "images", tmp_path / "a.npz"
+    script = "import sys, reidjax.cli; sys.exit(reidjax.cli.main() or 'jax' in sys.modules)"
+    subprocess.run(
+        [sys.executable, "-c", script, "embed", exports["boxmot"], images, "--out", stored], check=True
+    )
+    for name in (VERSION1, exports["reidjax"]):
+        printed = command("search", name, "--gallery", stored, "--query", images, "--top=1", "--json")
+        for result in json.loads(printed.out)["results"]:
+            assert [result["matches"][0]["path"]] == result["query"]
 
 
 def test_each_precision_has_its_own_bound(tmp_path, command, monkeypatch):

@@ -152,7 +152,7 @@ class Converter:
         match function.jaxpr.debug_info.func_name:
             case "gelu" if _computes(function, cpu_kernels.gelu.fun):
                 return [self.add("Gelu", *inputs)]
-            case "relu" if _computes(function, jax.nn.relu.fun):
+            case "relu" if _computes(function, jax.nn.relu.fun):  # type: ignore[attr-defined]
                 return [self.add("Relu", *inputs)]
             case "softmax" if _computes(function, jax.nn.softmax):
                 return [self.add("Softmax", *inputs, axis=len(function.in_avals[0].shape) - 1)]
@@ -185,7 +185,7 @@ class Converter:
             case "argmax":
                 return self._cast(self.add("ArgMax", x, axis=params["axes"][0], keepdims=0), result.dtype)
             case "conv_general_dilated" if same_type:
-                return self._convolution(*inputs, params=params)
+                return self._convolution(x, inputs[1], params)
             case "square":
                 return self.add("Mul", x, x)
             case "rsqrt":
