@@ -48,6 +48,9 @@ quoted() {
   printf '%s\n' "${line# }"
 }
 
+# A word that no other launch has.
+stamp() { echo "$(date -u +%Y%m%d-%H%M%S)-$RANDOM"; }
+
 run() {
   if [[ $dry ]]; then quoted "$@"; else "$@"; fi
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Queues for a Cloud TPU slice, installs this checkout on its hosts, and trains. After a preemption it queues
-# again, and the run resumes. Add --spot for spot capacity. The project is gcloud's current one.
+# Queues for a Cloud TPU slice, installs this checkout on its hosts, and trains. After a preemption or a
+# failure the run resumes. Add --spot for spot capacity. The project is gcloud's current one.
 #
 #   launch/tpu_vm.sh [--dry-run] NAME ZONE ACCELERATOR_TYPE RUNTIME_VERSION [CREATE_FLAGS...] -- TRAIN_ARGUMENTS...
 
@@ -31,25 +31,33 @@ acquire() {
   done
 }
 
-on_hosts() { run gcloud compute tpus tpu-vm ssh "$name" "$zone" --worker=all "--command=$1"; }
-
-# uv brings a Python that is new enough. `tee -p` keeps the run going if the connection drops.
-install_and_train() {
-  run gcloud compute tpus tpu-vm scp "$archive" "$name:reidjax.tar" "$zone" --worker=all &&
-    on_hosts "rm -rf reidjax-src && mkdir reidjax-src && tar -xf reidjax.tar -C reidjax-src &&
-      python3 -m pip install -q --user uv && python3 -m uv venv -q --allow-existing --python 3.12 reidjax-env &&
-      python3 -m uv pip install -q --python reidjax-env --reinstall-package reidjax './reidjax-src[tpu,gcs]'" &&
-    on_hosts "set -o pipefail; $(quoted reidjax-env/bin/reidjax "${train[@]}") 2>&1 | tee -p -a reidjax.log"
+# The script is read from the archive, so that no file changes under a shell that is still running it.
+on_hosts() {
+  run gcloud compute tpus tpu-vm ssh "$name" "$zone" --worker=all \
+    "--command=bash <(tar -xOf reidjax.tar launch/tpu_host.sh) $(quoted "$@")"
 }
 
-archive=$(mktemp)
+# All hosts install before any trains, since JAX waits only minutes for the last one.
+install_and_train() {
+  run gcloud compute tpus tpu-vm scp "$archive" "$name:reidjax.tar" "$zone" --worker=all &&
+    on_hosts install && on_hosts train "$attempt" "${train[@]}"
+}
+
+archive=$(mktemp) attempt=$(stamp) failures=0
 trap 'rm -f "$archive"; echo "A slice is billed until it is deleted: $(quoted "${delete[@]}")" >&2' EXIT
-run tar -cf "$archive" -C "$checkout" --exclude=__pycache__ pyproject.toml README.md configs reidjax
+run tar -cf "$archive" -C "$checkout" --exclude=__pycache__ pyproject.toml README.md configs reidjax \
+  launch/tpu_host.sh
 if [[ $dry ]]; then create; else acquire; fi
 until install_and_train; do
   status=$?
   # The queue hears of a preemption later than ssh does.
   sleep 60
-  [[ $(state) == SUSPEND* ]] || exit "$status"
-  acquire
+  if [[ $(state) == SUSPEND* ]]; then
+    acquire
+  # 2 is a user's mistake, and 130 a request to stop.
+  elif ((status == 2 || status == 130 || ++failures > 10)); then
+    exit "$status"
+  fi
+  # After 255, which is ssh's own failure, the run is live or has ended by itself.
+  ((status == 255)) || attempt=$(stamp)
 done

@@ -1,14 +1,18 @@
 """Work spread over devices and hosts. No other module calls `jax.pmap`."""
 
 import functools
+import hashlib
 import math
 import os
+import socket
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
+import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,7 +50,8 @@ def check_batch(size: int, settings: list[str]) -> None:
     if size % devices:
         raise UserError(
             f"A batch of {size} images does not divide among {devices} devices. "
-            f"Make {' × '.join(f'--config.{name}' for name in settings)} a multiple of {devices}."
+            f"Make {' × '.join(f'--config.{name}' for name in settings)} a multiple of {devices}, "
+            "or use a count of devices that divides it."
         )
 
 
@@ -169,12 +174,36 @@ def concatenate(trees: Iterator[Tree]) -> Tree:
     return jax.tree.map(lambda *runs: np.concatenate(runs), *trees)
 
 
+_held_until_exit = ExitStack()
+
+
 def join_hosts() -> None:
     """Connects to the other hosts of a run. It has to come before anything touches a device.
 
     `JAX_COORDINATOR_ADDRESS`, `JAX_NUM_PROCESSES` and `JAX_PROCESS_ID` say who they are. On Cloud TPU and
     under Slurm, JAX finds that out by itself.
     """
+    with ExitStack() as held:
+        try:
+            held.enter_context(_place_lock())
+        except filelock.Timeout:
+            raise UserError(
+                "This host's part of a run is already live on this machine, and joining twice would abort "
+                "all hosts. Let it finish, or stop it with SIGTERM."
+            ) from None
+        _connect()
+        _held_until_exit.push(held.pop_all())
+
+
+def _place_lock() -> filelock.BaseFileLock:
+    """A lock on this process's place in its run, by all that JAX may work that place out from."""
+    names = "JAX_COORDINATOR_ADDRESS", "JAX_PROCESS_ID", "SLURM_JOB_ID", "SLURM_PROCID", "TPU_WORKER_ID"
+    ranks = map(os.environ.get, (*names, "OMPI_MCA_orte_hnp_uri", "OMPI_COMM_WORLD_RANK"))
+    place = hashlib.sha256(repr([socket.gethostname(), os.path.expanduser("~"), *ranks]).encode()).hexdigest()
+    return filelock.FileLock(os.path.join(tempfile.gettempdir(), f"reidjax-{place[:16]}.lock"), timeout=0)
+
+
+def _connect() -> None:
     names = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
     address, count, index = map(os.environ.get, names)
     local = (address or "").startswith(("127.0.0.1:", "localhost:"))

@@ -1,6 +1,7 @@
 """Runs of several processes, which talk over 127.0.0.1."""
 
 import json
+import os
 import signal
 import socket
 import sys
@@ -62,7 +63,9 @@ def hosts():
             commands = json.dumps([([*first, "--distributed"], status), *rest])
             place = {"JAX_NUM_PROCESSES": str(len(scripts)), "JAX_PROCESS_ID": str(index)}
             script = Path(__file__).with_name("several_commands.py")
-            started.append(spawn([script, commands], 2, JAX_COORDINATOR_ADDRESS=address, **place))
+            place["JAX_COORDINATOR_ADDRESS"] = address
+            started.append(spawn([script, commands], 2, **place))
+            started[-1].place = place
         return started[-len(scripts) :]
 
     yield start
@@ -105,10 +108,15 @@ def test_four_devices_agree_with_one_and_open_no_port(words, alone, tmp_path):
     assert_same_run(alone / "adapt", tmp_path)
 
 
-def test_two_hosts_agree_with_one_on_every_method(words, alone, tmp_path, hosts):
+def test_two_hosts_agree_with_one_on_every_method(words, alone, tmp_path, hosts, command, monkeypatch):
     script = [(words(method, tmp_path / method), 0) for method in SETTINGS]
     pair = hosts(script, script)
     wait_for(tmp_path / "adapt", "events*", *pair)
+    # A second launch, as gcloud makes when a connection drops, must not get as far as the coordinator.
+    for process in pair:
+        for name, value in process.place.items():
+            monkeypatch.setenv(name, value)
+        assert "already live" in command(*script[0][0], "--distributed", status=2).err
     assert [set(listening(process)) for process in pair] == [{"127.0.0.1"}] * 2
     (out, err), others = map(finish, pair)
     assert "The model is in" in out and "round 2/2" in err
@@ -182,6 +190,14 @@ def test_jax_looks_for_a_cluster_only_where_the_hosts_are_not_named(joining, mon
     monkeypatch.setenv("JAX_PROCESS_ID", "0")
     command("train", "--distributed", "--workdir=w", status=2)
     assert joining["cluster_detection_method"] == "deactivate"
+
+
+def test_several_hosts_get_no_compilation_cache_by_default(joining, monkeypatch, command):
+    monkeypatch.setattr(os, "environ", {"JAX_PLATFORMS": "cpu"})
+    command("train", "--distributed", "--workdir=w", status=2)
+    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+    command("train", "--workdir=w", status=2)
+    assert "JAX_COMPILATION_CACHE_DIR" in os.environ
 
 
 @pytest.mark.parametrize(("count", "devices"), [(1, 1), (2, 2), (3, 1), (8, 4)])

@@ -45,6 +45,9 @@ if name == "reidjax" and (home / "linger").exists():
     sys.exit(130)
 note(name, *words)
 if name == "reidjax":
+    print("training", flush=True)
+    while (home / "busy").exists():
+        time.sleep(0.01)
     note("environment", {key: value for key, value in os.environ.items() if key.startswith("JAX_")})
     sys.exit(int(next_of("statuses")) if os.environ.get("JAX_PROCESS_ID") != "0" else 0)
 elif "describe" in words:
@@ -53,6 +56,15 @@ elif "describe" in words:
     sys.exit(not state)
 elif "scp" in words:
     shutil.copy(words[4], home / words[5].partition(":")[2])
+elif "ssh" in words and " train " in flags["--command"] and next_of("connections") == "drops":
+    # The session is hung up once the run has begun, and gcloud repeats the command.
+    session = subprocess.Popen(
+        ["bash", "-c", flags["--command"]], cwd=home, stdout=subprocess.PIPE, start_new_session=True
+    )
+    session.stdout.readline()
+    os.killpg(session.pid, signal.SIGHUP)
+    note("dropped")
+    sys.exit(subprocess.call(["bash", "-c", flags["--command"]], cwd=home))
 elif "--command" in flags:
     sys.exit(subprocess.call(["bash", "-c", flags["--command"]], cwd=home))
 elif name in ("sbatch", "srun"):
@@ -76,12 +88,16 @@ class Cloud:
         programs.mkdir(parents=True)
         for name in ("gcloud", "xpk", "docker", "sbatch", "srun", "sleep", "reidjax"):
             (programs / name).write_text(f"#!{sys.executable} -S{STAND_IN}")
-        # Stands in for pip and uv, and is Python otherwise.
-        (programs / "python3").write_text(f'#!/bin/sh\n[ "$1" = -m ] || exec "{sys.executable}" "$@"\n')
-        for program in programs.iterdir():
+        # Stands in for pip, which like Ubuntu 24.04's installs only to a --target, and is Python otherwise.
+        (programs / "python3").write_text(
+            f'#!/bin/sh\n[ "$1" = -m ] || exec "{sys.executable}" "$@"\necho "$*" | grep -q -e --target\n'
+        )
+        (uv := home / "reidjax-uv" / "bin" / "uv").parent.mkdir(parents=True)
+        uv.write_text("#!/bin/sh\necho '[\"uv\"]' >>calls\n")
+        for program in (*programs.iterdir(), uv):
             program.chmod(0o755)
         self.environment = {"HOME": str(home), "TMPDIR": str(home), "PATH": f"{programs}:{os.defpath}"}
-        self.script(states=",WAITING_FOR_RESOURCES,ACTIVE", statuses="0", calls="")
+        self.script(states=",WAITING_FOR_RESOURCES,ACTIVE", statuses="0", connections="holds", calls="")
 
     def script(self, **answers):
         for name, text in answers.items():
@@ -149,7 +165,7 @@ def test_a_wrong_call_gets_the_usage(name, cloud):
 
 
 def test_a_preempted_slice_is_requested_again(cloud):
-    cloud.script(states=",ACTIVE,SUSPENDING,SUSPENDING,SUSPENDED,,PROVISIONING,ACTIVE", statuses="255,0")
+    cloud.script(states=",ACTIVE,SUSPENDING,SUSPENDING,SUSPENDED,,PROVISIONING,ACTIVE", statuses="130,0")
     _, error = cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=gs://w")
     attempt = ["create", "scp", "ssh", "ssh"]
     assert cloud.gcloud_verbs() == [*attempt, "delete", *attempt]
@@ -163,12 +179,32 @@ def test_a_preempted_slice_is_requested_again(cloud):
 
 
 @pytest.mark.parametrize(
-    ("state", "status", "verbs"), [("ACTIVE", 2, ["scp", "ssh", "ssh"]), ("FAILED", 1, [])]
+    ("state", "statuses", "status", "attempts"), [("ACTIVE", "75,1,2", 2, 3), ("FAILED", "0", 1, 0)]
 )
-def test_other_failures_are_not_retried_and_delete_nothing(state, status, verbs, cloud):
-    cloud.script(states=state, statuses="2")
+def test_a_failing_run_is_restarted_but_a_mistake_is_not(state, statuses, status, attempts, cloud):
+    cloud.script(states=state, statuses=statuses)
     cloud.launch("tpu_vm", *LAUNCHERS["tpu_vm"], "--", "--workdir=gs://w", status=status)
-    assert cloud.gcloud_verbs() == verbs
+    assert cloud.gcloud_verbs() == ["scp", "ssh", "ssh"] * attempts
+    assert len(cloud.calls("reidjax")) == attempts
+
+
+def test_a_dropped_connection_and_a_second_launch_leave_a_live_run_alone(cloud):
+    cloud.script(states="ACTIVE", connections="drops,holds", busy="")
+    words = *LAUNCHERS["tpu_vm"], "--", "--workdir=gs://w"
+    launches = []
+    try:
+        for _ in range(2):
+            launches.append(cloud.start(CHECKOUT / "launch" / "tpu_vm.sh", *words))
+            assert "Following its log" in launches[-1].stderr.readline()
+        assert "Another run is live" in cloud.launch("tpu_vm", *words, "--config.seed=1", status=2)[1]
+    finally:
+        (cloud.home / "busy").unlink()
+    for launch in launches:
+        launch.communicate(timeout=60)
+        assert launch.returncode == 0
+    # A command that is repeated after the run has ended only reports it.
+    assert cloud.start("bash", "-c", cloud.calls("gcloud")[3][-1].partition("=")[2]).wait(60) == 0
+    assert [len(cloud.calls(name)) for name in ("dropped", "reidjax", "environment", "uv")] == [1, 1, 1, 2]
 
 
 def test_slurm_gets_a_task_for_each_gpu(cloud):
@@ -182,10 +218,14 @@ def test_slurm_gets_a_task_for_each_gpu(cloud):
 def test_xpk_gets_the_pushed_image_and_a_command_of_one_line(cloud):
     """xpk pastes the command into a YAML block, which a line break would end."""
     cloud.launch("gke", *LAUNCHERS["gke"], "--", *awkward_words())
-    (build, push), [create] = cloud.calls("docker"), cloud.calls("xpk")
-    image = LAUNCHERS["gke"][3]
-    assert f"--tag={image}" in build
-    assert push == ["push", image]
+    (build, named, (verb, image)), [create] = cloud.calls("docker"), cloud.calls("xpk")
+    assert named == [verb, LAUNCHERS["gke"][3]] and verb == "push"
+    assert {f"--tag={image}", f"--tag={named[1]}"} <= {*build}
+    # No node can hold an older image under this tag.
+    assert image.startswith(f"{named[1]}-")
+    assert (
+        image not in cloud.launch("gke", "--dry-run", *LAUNCHERS["gke"], "--", "--workdir=gs://w")[0].split()
+    )
     assert {f"--docker-image={image}", "--workload=mall", "--cluster=pods", "--priority=high"} <= {*create}
     assert create[-1].startswith("--command=exec reidjax") and "\n" not in create[-1]
 
@@ -193,7 +233,7 @@ def test_xpk_gets_the_pushed_image_and_a_command_of_one_line(cloud):
 def test_the_extras_that_the_launchers_install_exist():
     extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert {"tpu", "gcs"} <= extras.keys()
-    for name in ("Dockerfile", "tpu_vm.sh"):
+    for name in ("Dockerfile", "tpu_host.sh"):
         assert "[tpu,gcs]" in (CHECKOUT / "launch" / name).read_text()
 
 
