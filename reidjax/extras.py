@@ -11,8 +11,8 @@ _EXTRAS = {
     "onnx": ("onnx", "Exporting to ONNX"),
     "onnxruntime": ("onnx", "An ONNX file"),
     "tensorflow_datasets": ("tfds", "Preparing a set, or reading another TFDS set,"),
-    "torch": ("detector", "A detector"),
-    "transformers": ("detector", "A detector"),
+    "torch": ("detector", "A Transformers detector other than a plain DETR"),
+    "transformers": ("detector", "A Transformers detector other than a plain DETR"),
 }
 
 

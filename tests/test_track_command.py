@@ -176,6 +176,7 @@ def test_a_detector_is_given_each_picture(trained, tmp_path):
     )
     detection = Detection(None, tmp_path / "out/detections", 0.5, "auto", rate=10)
     detection.detector = lambda pictures: list(map(bright_block, pictures))
+    detection.detector.identity, detection.detector.batch = "block", 5
     job.run(reidjax.load(trained), detection)
     np.testing.assert_array_equal(read_rows(tmp_path / "out/walk.txt")[0].boxes, read_rows(expected)[0].boxes)
 
@@ -195,8 +196,6 @@ def test_mistakes_are_refused_before_any_work(track, command, trained, tmp_path)
 
 def test_a_missing_extra_is_named(track, tmp_path, monkeypatch):
     words = write_walk(tmp_path / "walk.mp4", [0, 0.1])
-    monkeypatch.setitem(sys.modules, "torch", None)
-    assert 'pip install ".[detector]"' in track(words[0], "--detector", "any", status=2).err
     monkeypatch.setitem(sys.modules, "trackeval", None)
     assert 'pip install ".[scoring]"' in track(*words, "--truth", words[2]).err
     monkeypatch.setitem(sys.modules, "av", None)

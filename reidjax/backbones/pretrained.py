@@ -26,16 +26,22 @@ PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def load_pretrained(name: str) -> Pretrained:
-    """From a folder with `config.json` and safetensors, or by name from the Hugging Face hub."""
+def find_folder(name: str) -> Path:
+    """The folder of that name, or else the hub's model, downloaded."""
     folder = Path(name).expanduser() if Path(name).expanduser().exists() else _download(name)
     if not folder.is_dir():
         raise UserError(f"The weights {name} are a file. Name a folder with config.json and {WEIGHTS}.")
+    return folder
+
+
+def load_pretrained(name: str) -> Pretrained:
+    """From a folder with `config.json` and safetensors, or by name from the Hugging Face hub."""
+    folder = find_folder(name)
     try:
-        tensors, config = _tensors(folder), read_json(folder / "config.json")
+        tensors, config = read_tensors(folder), read_json(folder / "config.json")
         shape, params, unknown = vit_weights.from_tensors(tensors, config)
         backbone = ViTConfig(**shape)
-        mean, std = _normalisation(folder, config)
+        mean, std = normalisation(folder, config)
     except (OSError, SafetensorError, ValueError) as error:
         raise UserError(f"Cannot load the weights {name}: {error}") from None
     except (AttributeError, TypeError) as error:
@@ -67,7 +73,7 @@ def _download(name: str) -> Path:
         ) from None
 
 
-def _tensors(folder: Path) -> Tensors:
+def read_tensors(folder: Path) -> Tensors:
     if (folder / WEIGHTS).exists():
         return load_file(folder / WEIGHTS)
     if not (folder / SHARD_INDEX).exists():
@@ -79,7 +85,7 @@ def _tensors(folder: Path) -> Tensors:
     return {key: tensor for shard in shards for key, tensor in load_file(folder / shard).items()}
 
 
-def _normalisation(folder: Path, config: dict[str, Any]) -> tuple[Any, Any]:
+def normalisation(folder: Path, config: dict[str, Any]) -> tuple[Any, Any]:
     """The mean and standard deviation, for pixels from 0 to 1."""
     # timm's older files have these at the top.
     if "mean" in (timm := config.get("pretrained_cfg", config)):

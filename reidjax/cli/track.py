@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a detector on the Hugging Face Hub, or a YOLO or RT-DETR export "
         "(default: facebook/detr-resnet-50, where there are no detections)",
     )
-    add("--detector-rate", metavar="FPS", type=float, help="the frames a second that the detector looks at")
+    add(
+        "--detector-rate",
+        metavar="FPS",
+        type=float,
+        help="the frames a second that the detector looks at (default: 3, or all with --online)",
+    )
     add(
         "--frame-rate",
         metavar="FPS",
@@ -102,7 +108,8 @@ def run(arguments: argparse.Namespace) -> None:
         job.out / "detections",
         job.min_score,
         arguments.precision,
-        arguments.detector_rate,
+        # Online tracks have no filled gaps, so they need every frame.
+        math.inf if job.online and arguments.detector_rate is None else arguments.detector_rate,
     )
     model = load_embedder(name, arguments.precision) if name else None
     if pictured and (adapts or not name):

@@ -36,6 +36,7 @@ class Camera:
     files: Sequence[Path]
     """Whatever was read, and so must not be overwritten."""
     warnings: Sequence[str] = ()
+    detections_file: Path | None = None
 
     def fingerprint(self) -> list[object]:
         """What tells this footage and its detections from others, without reading the footage."""
@@ -127,7 +128,7 @@ def _camera(name: str, path: Path, found: Path | None, true: Path | None, rate: 
         except UserError as cause:
             truth, warnings = None, [f"it is not scored. {str(cause).rstrip('.')}"]
             progress.say(f"{name}: {warnings[0]}.")
-    return Camera(name, footage, rows, truth, [each for each in (path, found, true) if each], warnings)
+    return Camera(name, footage, rows, truth, [each for each in (path, found, true) if each], warnings, found)
 
 
 def _files(paths: Sequence[Path], given: Sequence[str] | None, usual: str, option: str) -> list[Path | None]:

@@ -1,6 +1,7 @@
 """One pass over a camera's footage: detect, embed and associate."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Set
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,10 +11,12 @@ from reidjax.data.frames import Picture, cut_out, usable
 from reidjax.data.images import decode
 from reidjax.errors import UserError
 from reidjax.reid.embedder import Embedder
-from reidjax.tracking.boxes import Detections, with_square_pixels
+from reidjax.tracking.boxes import Detections
 from reidjax.tracking.cameras import Camera
-from reidjax.tracking.detectors import Detection, Detector
+from reidjax.tracking.detectors import Detection
+from reidjax.tracking.detectors.saved import Coverage, coverage
 from reidjax.tracking.footage.frames import BrokenOff, Frame
+from reidjax.tracking.footage.mot import MotRows
 from reidjax.tracking.tracklets import Recorder
 
 # Several frames' crops are embedded at once: a call has a fixed cost, and compiles anew for each size.
@@ -54,7 +57,7 @@ def follow(camera: Camera, model: Embedder, detection: Detection | None, min_sco
     try:
         try:
             count = 0
-            for frame, found in _detected(camera, detection, min_score, followed.warnings):
+            for frame, found in _detected(camera, detection, min_score, followed):
                 if count + len(found.boxes) > BATCH or len(waiting) == 4 * BATCH:
                     flush()
                     count = 0
@@ -73,27 +76,44 @@ def follow(camera: Camera, model: Embedder, detection: Detection | None, min_sco
 
 
 def _detected(
-    camera: Camera, detection: Detection | None, min_score: float, warnings: list[str]
+    camera: Camera, detection: Detection | None, min_score: float, followed: Followed
 ) -> Iterator[tuple[Frame, Detections]]:
-    """Each frame with its usable boxes. What the user should know of them goes into `warnings`."""
-    rows, damaged = camera.detections, camera.footage.damaged
+    """Each frame that a detector saw, with its usable boxes. What the user should know goes to `followed`."""
+    rows, damaged, warnings = camera.detections, camera.footage.damaged, followed.warnings
     unusable, strong, first, last, time, broken = 0, False, 0, 0, 0.0, None
-    try:
-        with progress.bar(camera.name, camera.footage.length, unit="frame") as bar:
+
+    def readable() -> Iterator[Frame]:
+        nonlocal first, last, time, broken
+        try:
             for frame in camera.footage.frames():
-                if rows is None:
-                    assert detection is not None
-                    boxes, scores = _found(detection.detector, frame)
-                else:
-                    _, _, boxes, scores = rows.take(rows.at(frame.number))
-                kept = usable(boxes, frame.picture)
-                unusable += int(np.count_nonzero(~kept))
-                strong = strong or bool((scores >= min_score).any())
-                yield frame, Detections(boxes[kept], scores[kept])
-                bar.update(frame.number - last)
                 first, last, time = first or frame.number, frame.number, frame.time
-    except BrokenOff as cause:
-        broken = str(cause)
+                yield frame
+        except BrokenOff as cause:
+            broken = str(cause)
+
+    covered = Coverage()
+    if rows is None:
+        assert detection is not None
+        pairs = detection.run(camera.name, readable(), camera.footage.frame_rate)
+    else:
+        covered = coverage(camera.detections_file) if camera.detections_file else covered
+        followed.recorder.detected_share = covered.share
+        pairs = _given(rows, readable(), covered.skipped)
+    with progress.bar(camera.name, camera.footage.length, unit="frame") as bar, closing(pairs):
+        reached = 0
+        for count, (frame, (boxes, scores)) in enumerate(pairs, 1):
+            kept = usable(boxes, frame.picture)
+            unusable += int(np.count_nonzero(~kept))
+            strong = strong or bool((scores >= min_score).any())
+            if rows is None:
+                followed.recorder.detected_share = count / (frame.number - first + 1)
+            yield frame, Detections(boxes[kept], scores[kept])
+            bar.update(frame.number - reached)
+            reached = frame.number
+    if covered.end and covered.end < last:
+        warnings.append(
+            f"its detections end at frame {covered.end} of {last}, where the detector was stopped"
+        )
     damage = damaged[min(damaged)].rstrip(".") if damaged else None
     if camera.footage.has_pictures and not last:
         raise UserError(f"{camera.name} has no readable frame: {damage or broken}.")
@@ -120,9 +140,10 @@ def _detected(
         warnings.append(f"no detection scores {min_score:g} or more, so no track starts. See --min-score")
 
 
-def _found(detect: Detector, frame: Frame) -> Detections:
-    """The detector sees people in their true shape. Its boxes come back in the frame's own pixels."""
-    assert frame.picture is not None
-    shown = with_square_pixels(frame.picture, frame.pixel_aspect)
-    boxes, scores = detect([shown])[0]
-    return Detections(boxes * np.tile([frame.picture.shape[1] / shown.shape[1], 1], 2), scores)
+def _given(
+    rows: MotRows, frames: Iterator[Frame], skipped: Set[int]
+) -> Generator[tuple[Frame, Detections], None, None]:
+    for frame in frames:
+        _, _, boxes, scores = rows.take(rows.at(frame.number))
+        if len(boxes) or frame.number not in skipped:
+            yield frame, Detections(boxes, scores)

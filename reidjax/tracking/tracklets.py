@@ -37,6 +37,8 @@ class Recorder:
         self._association = Association(min_score)
         self._table = array("d")
         self._sums: list[np.ndarray] = []
+        self.detected_share = 1.0
+        """The share of the footage's frames that the detector saw. The others are not added."""
 
     def add(self, frame: int, time: float, found: Detections, features: Features | None) -> None:
         tracks, identities = self._association.step(time, found, features)
@@ -65,7 +67,7 @@ class Recorder:
             return self.online()
         tracks, _, times, sums = self._columns()
         chains = joining.join(tracks, times, sums, self._association)
-        rate = np.ptp(tracks.frames) / max(np.ptp(times), 1e-9)
+        rate = self.detected_share * np.ptp(tracks.frames) / max(np.ptp(times), 1e-9)
         needed = LEAST_EVIDENCE * min(1, rate / FULL_RATE)
         lasting = np.array(
             [

@@ -150,7 +150,11 @@ def is_result(file: IO[bytes]) -> bool:
 
 def write_rows(path: files.PathLike, rows: MotRows) -> None:
     with files.writing(path) as file:
-        for run in slices(len(rows.frames), 10_000):
-            frames, identities, boxes, scores = rows.take(run)
-            table = np.column_stack([frames, identities, boxes[:, :2], boxes[:, 2:] - boxes[:, :2], scores])
-            np.savetxt(file, table, _WRITTEN)
+        write_table(file, rows)
+
+
+def write_table(file: IO[bytes], rows: MotRows) -> None:
+    for run in slices(len(rows.frames), 10_000):
+        frames, identities, boxes, scores = rows.take(run)
+        table = np.column_stack([frames, identities, boxes[:, :2], boxes[:, 2:] - boxes[:, :2], scores])
+        np.savetxt(file, table, _WRITTEN)

@@ -1,0 +1,89 @@
+"""A ResNet's weights, from the tensors of timm and Transformers."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from reidjax.backbones.protocol import Params, Tensors
+from reidjax.backbones.resnet import ResNetConfig
+
+# Other architectures of timm have the same tensors, and compute something else with them.
+PLAIN = re.compile(r"resnet(18|34|50|101|152)(\..*)?")
+PLAIN_SETTINGS = {"downsample_in_first_stage": False, "downsample_in_bottleneck": False, "hidden_act": "relu"}
+# From Transformers' names to timm's, which count stages and convolutions from 1.
+RENAMES: list[tuple[str, Any]] = [
+    (r"^resnet\.", ""),
+    (r"^embedder\.embedder\.", "layer.0."),
+    (r"^encoder\.stages\.(\d+)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
+    (r"layer\.(\d)\.convolution", lambda found: f"conv{int(found[1]) + 1}"),
+    (r"layer\.(\d)\.normalization", lambda found: f"bn{int(found[1]) + 1}"),
+    (r"shortcut\.convolution", "downsample.0"),
+    (r"shortcut\.normalization", "downsample.1"),
+]
+UNUSED = re.compile(r"(fc|classifier)\..*|.*\.num_batches_tracked")
+
+
+def from_tensors(tensors: Tensors, config: dict[str, Any]) -> tuple[ResNetConfig, Params]:
+    """The network's shape, and its `params` and `batch_stats`. `config` is the contents of `config.json`.
+
+    Raises `ValueError` for anything but a plain ResNet.
+    """
+    _check_plain(config)
+    left = {_timm_name(key): tensor for key, tensor in tensors.items()}
+
+    def take(key: str, *shape: int) -> np.ndarray:
+        if key not in left or left[key].shape != shape:
+            raise ValueError(f"it is no plain ResNet, which would have {key} in the shape {shape}.")
+        return left.pop(key).astype(np.float32, copy=False)
+
+    shape = _shape(left)
+    variables: Params = {"params": {}, "batch_stats": {}}
+    for name, side, _, inputs, outputs in shape.units():
+        conv, norm = _timm_layers(name)
+        scale, bias, mean, var = (
+            take(f"{norm}.{each}", outputs) for each in ("weight", "bias", "running_mean", "running_var")
+        )
+        kernel = take(f"{conv}.weight", outputs, inputs, side, side).transpose(2, 3, 1, 0)
+        variables["params"][name] = {"conv": {"kernel": kernel}, "norm": {"scale": scale, "bias": bias}}
+        variables["batch_stats"][name] = {"norm": {"mean": mean, "var": var}}
+    if unknown := [key for key in left if not UNUSED.fullmatch(key)]:
+        raise ValueError(f"it is no plain ResNet: it has the unknown tensor {min(unknown)}.")
+    return shape, variables
+
+
+def _check_plain(config: dict[str, Any]) -> None:
+    if config.get("model_type") != "resnet" and not PLAIN.fullmatch(config.get("architecture", "")):
+        raise ValueError("it is no plain ResNet of timm or Transformers.")
+    for name, usual in PLAIN_SETTINGS.items():
+        if config.get(name, usual) != usual:
+            raise ValueError(f"it is no plain ResNet: it sets {name} to {config[name]}.")
+    if odd := set(config.get("model_args", ())) - {"layers", "channels", "num_classes"}:
+        raise ValueError(f"it is no plain ResNet: it sets {min(odd)}.")
+
+
+def _timm_name(key: str) -> str:
+    for pattern, replacement in RENAMES:
+        key = re.sub(pattern, replacement, key)
+    return key
+
+
+def _timm_layers(unit: str) -> tuple[str, str]:
+    """The names of a unit's convolution and batch norm."""
+    if unit == "stem":
+        return "conv1", "bn1"
+    stage, index, *place = map(int, re.findall(r"\d+", unit))
+    layers = (f"conv{place[0] + 1}", f"bn{place[0] + 1}") if place else ("downsample.0", "downsample.1")
+    return f"layer{stage + 1}.{index}.{layers[0]}", f"layer{stage + 1}.{index}.{layers[1]}"
+
+
+def _shape(tensors: Tensors) -> ResNetConfig:
+    depths = Counter(key.split(".")[0] for key in tensors if re.fullmatch(r"layer\d\.\d+\.bn1\.bias", key))
+    stages, bottleneck = sorted(depths), "layer1.0.conv3.weight" in tensors
+    if len(stages) < 2 or "bn1.bias" not in tensors:
+        raise ValueError("it is no plain ResNet, which would have a stem and stages.")
+    widths = (len(tensors.get(f"{stage}.0.bn{3 if bottleneck else 2}.bias", ())) for stage in stages)
+    return ResNetConfig(
+        tuple(depths[stage] for stage in stages), tuple(widths), len(tensors["bn1.bias"]), bottleneck
+    )

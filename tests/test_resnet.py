@@ -1,0 +1,72 @@
+"""The ResNet, against stored outputs of PyTorch."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from reidjax.backbones import pretrained, resnet_weights
+from reidjax.backbones.resnet import ResNet, ResNetConfig, folded
+from reidjax.files import read_json
+from reidjax.nn import winograd
+from reidjax.nn.precision import Policy
+
+FOLDER = Path(__file__).parent / "fixtures/detr"
+
+
+def stored(name):
+    return pretrained.read_tensors(FOLDER / name), read_json(FOLDER / name / "config.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "last_stride", "policy", "tolerance"),
+    [
+        ("timm_basic", 2, Policy(), 1e-4),
+        ("timm_basic", 1, Policy(platform="gpu"), 1e-4),
+        ("transformers_bottleneck", 2, Policy(), 1e-4),
+        ("transformers_bottleneck", 2, Policy("bfloat16"), 0.15),
+    ],
+)
+def test_a_resnet_matches_pytorch(name, last_stride, policy, tolerance):
+    config, variables = resnet_weights.from_tensors(*stored(name))
+    config, expected = replace(config, last_stride=last_stride), np.load(FOLDER / "expected.npz")
+    params = {"params": folded(config, variables, policy)}
+    maps = jax.jit(ResNet(config, policy).apply)(params, expected["images"] / 127.5 - 1)
+    wanted = expected[name + "_last_stride_1" * (last_stride == 1)].transpose(0, 2, 3, 1)
+    assert abs(wanted[0] - wanted[1]).max() > 0.01 and maps.shape[2:] == (
+        -(-70 // config.stride),
+        config.width,
+    )
+    np.testing.assert_allclose(maps, wanted, atol=tolerance)
+
+
+def test_resnets_18_and_50_have_their_published_sizes():
+    resnet18 = ResNetConfig((2, 2, 2, 2), (64, 128, 256, 512), bottleneck=False)
+    for config, published in ((resnet18, 11_689_512), (ResNetConfig(), 25_557_032)):
+        units = sum((unit.side**2 * unit.inputs + 2) * unit.outputs for unit in config.units())
+        assert units + 1000 * (config.width + 1) == published
+
+
+@pytest.mark.parametrize("size", [(1, 1), (8, 5)])
+def test_winograd_equals_a_direct_convolution(size):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.standard_normal((2, *size, 3), np.float32), rng.standard_normal((3, 3, 3, 5), np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2)
+    )
+    ours = jax.jit(winograd.convolve)(x, winograd.transformed(kernel))
+    np.testing.assert_allclose(ours, np.einsum("nhwiab,abio->nhwo", windows, kernel), atol=1e-4)
+
+
+def test_a_variant_is_refused():
+    tensors, config = stored("timm_basic")
+    for odd in (
+        (tensors, {"architecture": "resnetblur18"}),
+        (tensors, {"model_type": "resnet", "downsample_in_bottleneck": True}),
+        (tensors | {"layer1.0.se.fc1.bias": np.zeros(4)}, config),
+        (tensors | {"layer2.0.conv2.weight": np.zeros((4, 2, 3, 3))}, config),
+    ):
+        with pytest.raises(ValueError, match="no plain ResNet"):
+            resnet_weights.from_tensors(*odd)
