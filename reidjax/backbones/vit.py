@@ -144,8 +144,12 @@ class ViT(nn.Module):
         )
         x, kept = x.astype(policy.residual_dtype), _kept_paths(drop_path, len(names))
         # A scan compiles one block and not all. It is slower on a CPU, and where it has to stack every
-        # block's activations for a backward pass.
-        if self.is_initializing() or policy.platform == "cpu" or (drop_path and not policy.recompute):
+        # block's activations for a backward pass. An export, which is for "any" platform, has no loops.
+        if (
+            self.is_initializing()
+            or policy.platform in ("cpu", "any")
+            or (drop_path and not policy.recompute)
+        ):
             for index, name in enumerate(names):
                 x = block(name=name)(x, None if kept is None else kept[index])
         else:
