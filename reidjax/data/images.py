@@ -22,7 +22,6 @@ from reidjax.data.broken import BrokenImage, broken_names, skip_broken
 from reidjax.data.packed import PackedImage, skipped_when_packed
 from reidjax.data.sources import RecordImage
 from reidjax.errors import UserError
-from reidjax.replicas import empty_pixels
 from reidjax.threads import slices, threaded
 
 
@@ -324,6 +323,8 @@ def read_all(paths: Sequence[StoredImage], size: Size, title: str) -> Readable:
 
     The pixels are kept if they fit the memory budget, and streamed otherwise.
     """
+    from reidjax.replicas import empty_pixels  # It imports JAX, which embedding with an ONNX file can spare.
+
     stream = Stream(paths, size)
     held = empty_pixels((len(paths), *size, 3)) if stream.nbytes <= memory.budget() else None
     if packed := [path for path in paths if isinstance(path, PackedImage)]:
