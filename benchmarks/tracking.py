@@ -1,13 +1,16 @@
 """Tracking scores and speeds, beside the motion-only trackers of the `trackers` package.
 
-    python benchmarks/tracking.py MODEL DATA --demo runs/demo [--parts pets mot15 market scene loop hour]
+    python benchmarks/tracking.py MODEL DATA --demo runs/demo [--parts pets mot15 market scene ...]
 
-DATA holds pets09-s2l1, mot15 and market1501. The synthetic parts (scene, loop, hour) take their models
-from the work folder of `reidjax demo`. The two slow parts, loop and hour, run only when named.
+DATA holds pets09-s2l1, mot15 and market1501. The synthetic parts scene and loop take their models from the
+work folder of `reidjax demo`. The parts video, site and hour run the one command from the default
+weights. All but the first four are slow, and run only when named.
 """
 
 import argparse
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,6 +28,7 @@ from reidjax.data.frames import cut_out
 from reidjax.data.readers.layouts import read_dataset
 from reidjax.data.records import members
 from reidjax.data.synthetic.scene import write_scene
+from reidjax.reid.people_page import Seen, write_people_page
 from reidjax.tracking.cameras import open_cameras
 from reidjax.tracking.footage.frames import Frame
 from reidjax.tracking.footage.mot import MotRows, read_rows, write_rows
@@ -180,38 +184,100 @@ def loop(arguments, scratch):
     print(table(["", "mAP", "rank-1", "IDF1"], rows))
 
 
+def one_command(*words):
+    """The summary of `reidjax track`, its seconds, and its peak memory in MB."""
+    start = time.perf_counter()
+    text, peak = command("track", *words, "--json")
+    seconds, summary = time.perf_counter() - start, json.loads(text)
+    if "adaptation" in summary:
+        print(f"The model is {summary['adaptation']}.")
+    return summary, seconds, peak
+
+
+def video(arguments, scratch):
+    """PETS09-S2L1 as an MP4, with no model and no detections."""
+    [camera] = opened([arguments.data / "pets09-s2l1"])
+    last, (truth, _) = round(arguments.share * camera.footage.length), camera.truth
+    with recording(scratch / "pets.mp4", camera.footage.frame_rate) as add:
+        for frame in camera.footage.frames(range(last + 1)):
+            add(frame)
+    truth = truth.take(truth.frames <= last)
+    write_rows(scratch / "truth.txt", truth)
+    summary, seconds, peak = one_command(
+        scratch / "pets.mp4", "--truth", scratch / "truth.txt", "--out", scratch / "out"
+    )
+    cells = [f"{summary['cameras']['pets'][key]:.1f}" for key in SCORES]
+    cells += [f"{summary['people']} of {len(set(truth.identities))}", f"{seconds:.0f}"]
+    cells += [f"{seconds * camera.footage.frame_rate / last:.2f}", f"{peak:.0f}"]
+    print(table([*map(str.upper, SCORES), "people", "seconds", "× its length", "peak MB"], [cells]))
+
+
+def site(arguments, scratch):
+    """The three-camera scene, given only its detections."""
+    people = round(30 * arguments.share)
+    summary, seconds, peak = one_command(
+        *write_scene(scratch / "scene", people=people), "--out", scratch / "out"
+    )
+    cells = [f"{summary['linked'][key]:.1f}" for key in SCORES]
+    cells += [f"{summary['people']} of {people}", f"{seconds:.0f}", f"{peak:.0f}"]
+    print(table([*map(str.upper, SCORES), "people", "seconds", "peak MB"], [cells]))
+
+
 def hour(arguments, scratch):
-    """Peak memory on a synthetic camera's minute, repeated: 5 frames a second."""
+    """Peak memory on a synthetic camera's minute, repeated, at 5 frames a second."""
     [camera] = opened(write_scene(scratch / "scene", people=10)[:1])
     pictures, rows = [frame.picture for frame in camera.footage.frames()][:300], []
-    minute = camera.detections.take(camera.detections.frames <= 300)
-    for minutes in (6, 60):
-        video, found = scratch / "video.mp4", scratch / "found.txt"
-        with recording(video, 5) as add:
-            for index in range(300 * minutes):
-                add(Frame(index + 1, index / 5, pictures[index % len(pictures)]))
-        repeated = minute.take(np.tile(np.arange(len(minute.frames)), minutes))
-        write_rows(
-            found, repeated._replace(frames=(minute.frames + 300 * np.arange(minutes)[:, None]).ravel())
-        )
-        start = time.perf_counter()
-        text, peak = command(
-            "track", arguments.demo, video, "--detections", found, "--out", scratch, "--json"
-        )
-        facts, seconds = json.loads(text)["cameras"]["video"], time.perf_counter() - start
-        rows.append(
-            [str(minutes), f"{facts['frames']:,}", f"{facts['boxes']:,}", f"{seconds:.0f}", f"{peak:.0f}"]
-        )
-    print(table(["minutes", "frames", "boxes", "seconds", "peak MB"], rows))
+    minute, minutes = camera.detections.take(camera.detections.frames <= 300), round(60 * arguments.share)
+    footage, found = scratch / "video.mp4", scratch / "found.txt"
+    with recording(footage, 5) as add:
+        for index in range(300 * minutes):
+            add(Frame(index + 1, index / 5, pictures[index % len(pictures)]))
+    repeated = minute.take(np.tile(np.arange(len(minute.frames)), minutes))
+    write_rows(found, repeated._replace(frames=(minute.frames + 300 * np.arange(minutes)[:, None]).ravel()))
+    for name, model in (("MODEL", [arguments.model]), ("none", [])):
+        summary, seconds, peak = one_command(*model, footage, "--detections", found, "--out", scratch / name)
+        counts = [minutes, summary["cameras"]["video"]["boxes"], summary["tracklets"], seconds, peak]
+        rows.append([name, *(f"{count:,.0f}" for count in counts)])
+    print(table(["model", "minutes", "boxes", "tracklets", "seconds", "peak MB"], rows))
+
+
+def page(arguments, scratch):
+    """people.html with 2,000 people in four tracklets each, and Chromium's time to start and draw it."""
+    crops = read_dataset(arguments.data / "market1501").gallery.paths
+    starts = np.random.default_rng(0).uniform(0, 3600, 8000)
+    seen = [
+        Seen(1 + row // 4, f"camera{row % 3}", crops[row], "", (start, start + 20))
+        for row, start in enumerate(starts)
+    ]
+    times = [time.perf_counter()]
+    write_people_page(file := scratch / "people.html", {}, seen)
+    times.append(time.perf_counter())
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags = [
+        *flags.split(),
+        "disable-component-update",
+        "disable-sync",
+        f"user-data-dir={scratch / 'browser'}",
+        f"screenshot={scratch / 'a.png'}",
+    ]
+    flags += ["no-sandbox"] * (os.geteuid() == 0)
+    browser = shutil.which("chromium") or sys.exit("This part needs chromium on the PATH.")
+    subprocess.run(
+        [browser, *(f"--{flag}" for flag in flags), file.as_uri()], check=True, capture_output=True
+    )
+    assert np.asarray(Image.open(scratch / "a.png")).std() > 0
+    seconds = [f"{each:.1f}" for each in np.diff([*times, time.perf_counter()])]
+    print(table(["MB", "seconds to write", "to open"], [[f"{file.stat().st_size / 1e6:.0f}", *seconds]]))
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (pets, mot15, market, scene, loop, hour)}
+    parts = {part.__name__: part for part in (pets, mot15, market, scene, loop, video, site, hour, page)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("--demo", type=Path, default=Path("runs/demo"))
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:4])
+    parser.add_argument("--share", type=float, default=1, help="of the footage in video, site and hour")
     arguments = parser.parse_args()
     for name in arguments.parts:
         print(f"\n{parts[name].__doc__}", flush=True)
