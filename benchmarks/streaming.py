@@ -8,7 +8,6 @@ processes, and peak memory does not.
 """
 
 import argparse
-import csv
 import multiprocessing
 import os
 import resource
@@ -34,22 +33,17 @@ def cpu_seconds() -> float:
 def prepare(data: str, copies: int, folder: Path) -> None:
     train = read_dataset(data).train
     assert train.people is not None and train.cameras is not None
-    folder.mkdir()
-    with (folder / "manifest.csv").open("w", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["path", "person", "camera", "split"])
-        for copy in range(copies):
-            (folder / str(copy)).symlink_to(os.path.abspath(data))
-            for path, person, camera in zip(train.paths, train.people, train.cameras, strict=True):
-                writer.writerow(
-                    [f"{copy}/{os.path.relpath(path, data)}", f"{copy}-{person}", camera, "train"]
-                )
+    records = [
+        {"image": path, "person": f"{copy}-{person}", "camera": camera}
+        for copy in range(copies)
+        for path, person, camera in zip(train.paths, train.people, train.cameras, strict=True)
+    ]
     start = time.perf_counter()
-    dataset = read_dataset(folder)
+    dataset = read_dataset({"train": records})
     listed = time.perf_counter()
-    write_prepared(dataset, folder / "prepared")
+    write_prepared(dataset, folder)
     print(
-        f"{len(dataset.train):,} images: manifest read in {listed - start:.2f} s, "
+        f"{len(dataset.train):,} images: records read in {listed - start:.2f} s, "
         f"prepared in {time.perf_counter() - listed:.1f} s, peak {peak()}"
     )
 
@@ -96,7 +90,7 @@ def main() -> None:
             folder = Path(scratch, str(copies))
             apart(prepare, arguments.data, copies, folder)
             for held in (False, True) if copies == 1 else (False,):
-                apart(feed, "prepared", folder / "prepared", arguments.steps, held)
+                apart(feed, "prepared", folder, arguments.steps, held)
 
 
 if __name__ == "__main__":
