@@ -42,6 +42,11 @@ def test_detr_matches_transformers():
     logits, boxes = jax.jit(network.apply)({"params": params}, (expected["images"] / 255 - mean) / std)
     np.testing.assert_allclose(logits, expected["logits"], atol=1e-3)
     np.testing.assert_allclose(boxes, expected["shares"], atol=1e-4)
+    network, params = detr_network.from_tensors(
+        pretrained.read_tensors(DETR), config, Policy("bfloat16", "gpu")
+    )
+    coarse = jax.jit(network.apply)({"params": params}, (expected["images"] / 255 - mean) / std)[1]
+    np.testing.assert_allclose(coarse, expected["shares"], atol=0.02)
 
 
 def test_a_detr_folder_gives_transformers_people_without_pytorch(monkeypatch):

@@ -15,6 +15,7 @@ from reidjax.reid.embedder import Embedder
 from reidjax.tracking import linking
 from reidjax.tracking.boxes import Detections
 from reidjax.tracking.cameras import open_cameras
+from reidjax.tracking.detectors import Detection
 from reidjax.tracking.footage.mot import read_rows
 from reidjax.tracking.footage.video import Video
 from reidjax.tracking.job import TrackingJob
@@ -255,9 +256,11 @@ def test_wide_pixels_keep_their_shape_in_the_detector_the_crops_and_the_video():
         assert pictures[0].shape == (64, 256, 3)
         return [Detections(np.array([[20.0, 10, 60, 50]]), np.ones(1))]
 
+    detection = Detection(None, Path("out/detections"), 0.5, "auto")
+    detection.detector, detect.identity, detect.batch = detect, "wide", 1
     write_video("a.mp4", PICTURE, pixel_aspect=2)
     cameras = open_cameras(["a.mp4"], None, None, detector=True)
-    TrackingJob(cameras, Path("out"), False, video=True, crops=True).run(Lookalikes(), detect)
+    TrackingJob(cameras, Path("out"), False, video=True, crops=True).run(Lookalikes(), detection)
     assert read_rows(Path("out/a.txt"))[0].boxes[0].tolist() == [10, 10, 30, 50]
     assert {Image.open(path).size for path in Path("out/crops/a").iterdir()} == {(40, 40)}
     assert next(Video(Path("out/a.tracks.mp4")).frames()).pixel_aspect == 2

@@ -111,9 +111,7 @@ def _detected(
             bar.update(frame.number - reached)
             reached = frame.number
     if covered.end and covered.end < last:
-        warnings.append(
-            f"its detections end at frame {covered.end} of {last}, where the detector was stopped"
-        )
+        warnings.append(f"its detections end at frame {covered.end} of {last}: the detector was stopped")
     damage = damaged[min(damaged)].rstrip(".") if damaged else None
     if camera.footage.has_pictures and not last:
         raise UserError(f"{camera.name} has no readable frame: {damage or broken}.")
