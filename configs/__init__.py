@@ -1,1 +1,1 @@
-"""The named configs. Each module has `get_config(size)`, which returns an ml-collections `ConfigDict`."""
+"""The named configs. Each module has `get_config(size)`, which returns a whole, locked `ConfigDict`."""

@@ -10,19 +10,22 @@ MODELS = {
         "width": 80,
         "depth": 8,
     },
-    "small": {"weights": "timm/vit_small_patch16_224.augreg_in21k_ft_in1k", "height": 256, "width": 128},
-    "base": {"weights": "google/vit-base-patch16-384", "height": 256, "width": 128},
+    "small": {
+        "weights": "timm/vit_small_patch16_224.augreg_in21k_ft_in1k",
+        "height": 256,
+        "width": 128,
+        "drop_path": 0.1,
+    },
+    "base": {"weights": "google/vit-base-patch16-384", "height": 256, "width": 128, "drop_path": 0.1},
 }
 RATES = {"tiny": 4e-4, "small": 2e-4, "base": 1e-4}
 WIDTHS = {"tiny": 192, "small": 384, "base": 768}
 
 
 def starting_point(method: str, size: str) -> ConfigDict:
-    """A model and a short stage on the source. Settings not named here keep their defaults."""
+    """A model and a short stage on the source. `whole` adds the settings that are not named here."""
     config = ConfigDict({"method": method, "model": MODELS[size]})
-    config.model.update(
-        branches=("body", "upper", "lower"), pooling="class", drop_path=0.0 if size == "tiny" else 0.1
-    )
+    config.model.update(branches=("body", "upper", "lower"), pooling="class")
     config.augment = {"zoom": 0.1}
     config.loss = {"margin": 0.3, "centre": 0.0}
     config.source = {"rounds": 1, "steps": 600, "passes": 30, "rate": RATES[size]}

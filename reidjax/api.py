@@ -1,6 +1,7 @@
 """What serves every product alike: loading, training, evaluating and exporting."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -8,6 +9,7 @@ from etils import epath
 
 from reidjax.config import ConfigLike, resolve
 from reidjax.data.argument import DataArgument
+from reidjax.data.readers.layouts import Data
 from reidjax.errors import UserError
 from reidjax.export import GRAPH_FORMATS
 from reidjax.export.onnx_file import is_onnx
@@ -15,8 +17,11 @@ from reidjax.files import PathLike
 from reidjax.keypoints.model import KeypointModel
 from reidjax.model_folder import model_kind
 from reidjax.nn.precision import Precision
+from reidjax.reid.embedder import Embedder, load_embedder
 from reidjax.reid.model import ReidModel
-from reidjax.tasks import task_of
+from reidjax.retrieval.scores import ApFormula
+from reidjax.tasks import TASKS, task_of
+from reidjax.training.task import Evaluation
 
 if TYPE_CHECKING:
     from reidjax.training.run import Result
@@ -32,26 +37,40 @@ def load(path: PathLike, precision: Precision = "auto") -> ReidModel | KeypointM
 
 
 def train(
-    config: ConfigLike = "adapt", source: Any = None, target: Any = None, *, workdir: PathLike
+    config: ConfigLike = "adapt",
+    source: Data | None = None,
+    target: Data | None = None,
+    *,
+    workdir: PathLike,
+    source_folders: str | None = None,
+    target_folders: str | None = None,
+    source_pattern: str | None = None,
+    target_pattern: str | None = None,
 ) -> ReidModel | KeypointModel:
-    """Trains a model, or resumes the run in `workdir`, as `reidjax train` does.
+    """Trains a model and returns it, as `reidjax train` does. The same call resumes a run.
 
     Args:
         config: What `get_config` returns, or a name or file that it takes.
-        source: Labelled data.
+        source: Labelled data: a path, or a random-access source of records with `image` and `person`.
         target: The data to adapt to. Its labels only score the result.
-        workdir: Where checkpoints, `metrics.json` and `model/` go.
+        workdir: Where checkpoints, `metrics.json`, `report.html` and `model/` go.
+        source_folders, target_folders: What the subfolders are, such as `"people"` or `"cameras"`.
+        source_pattern, target_pattern: A regular expression that reads labels from each image's path.
     """
-    return run_training(config, source, target, workdir).load_model()
+    labelled = DataArgument(source, source_folders, source_pattern)
+    unlabelled = DataArgument(target, target_folders, target_pattern)
+    return run_training(config, labelled, unlabelled, workdir).load_model()
 
 
-def run_training(config: ConfigLike, source: Any, target: Any, workdir: PathLike) -> "Result":
+def run_training(
+    config: ConfigLike, source: DataArgument, target: DataArgument, workdir: PathLike
+) -> "Result":
     """Scores are on the target's test images, or on the source's if there is no target."""
     from reidjax.training.run import run  # Orbax and Grain are slow to import, and `load` needs neither.
 
     task, method, settings, chosen = resolve(config)
     try:
-        return run(task, method, settings, _data(source), _data(target), workdir, chosen)
+        return run(task, method, settings, source, target, workdir, chosen)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         # Orbax has the same code for a full disk, which the checkpoints have put into words by now.
         if isinstance(error, UserError) or "RESOURCE_EXHAUSTED" not in str(error):
@@ -62,8 +81,58 @@ def run_training(config: ConfigLike, source: Any, target: Any, workdir: PathLike
         ) from None
 
 
-def _data(given: Any) -> DataArgument:
-    return given if isinstance(given, DataArgument) else DataArgument(given)
+class Scores(dict[str, Any]):
+    """What `reidjax evaluate --json` prints. Each key is an attribute too, as in `scores.map`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"There is no score {name!r}. There are {', '.join(self)}.")
+        return self[name]
+
+
+def evaluate(
+    model: Embedder | KeypointModel | PathLike,
+    data: Data,
+    *,
+    folders: str | None = None,
+    pattern: str | None = None,
+    score_all: bool = False,
+    rerank: bool = False,
+    fuse: bool = False,
+    ap: ApFormula = "hits",
+) -> Scores:
+    """Scores a model on labelled data, as `reidjax evaluate` does.
+
+    The result is a dict whose keys are attributes too. A ReID model has `map`, `rank1`, `rank5`, `rank10` and
+    `minp`, and a keypoint model `f1`, `ppv`, `tpr` and `pck`, all in percent.
+
+    Args:
+        model: A model, its folder, or a ReID model's ONNX export.
+        data: A path, or a random-access source of records with `image` and `person`.
+        folders: What the subfolders are, such as `"people"`.
+        pattern: A regular expression that reads labels from each image's path.
+        score_all: Scores on every labelled image, and not only on the test split.
+        rerank: Applies k-reciprocal re-ranking.
+        fuse: Pools each query with its person's frames in its camera.
+        ap: The formula for AP, `"hits"` or `"trapezoid"`.
+    """
+    test_set = DataArgument(data, folders, pattern, "all" if score_all else "test")
+    return run_evaluation(model, test_set, rerank=rerank, fuse=fuse, ap=ap)[0]
+
+
+def run_evaluation(
+    model: Embedder | KeypointModel | PathLike,
+    data: DataArgument,
+    precision: Precision = "auto",
+    **options: Any,
+) -> tuple[Scores, Evaluation]:
+    if isinstance(model, str | os.PathLike):
+        model = load_embedder(model, precision) if is_onnx(model) else load(model, precision)
+    if not hasattr(model, "size") or data.path is None:
+        raise UserError("`evaluate` takes a model or its folder, and then the data to score it on.")
+    task = TASKS["keypoints" if isinstance(model, KeypointModel) else "reid"]
+    evaluation = task.evaluation(model, data, **{name: value for name, value in options.items() if value})
+    return Scores(evaluation.score(model)), evaluation
 
 
 def export(

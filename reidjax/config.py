@@ -1,14 +1,11 @@
 """From a config's name or file to a `ConfigDict`, and from that to what a run goes by."""
 
-import copy
 import importlib
 import inspect
 import os
 import pkgutil
-import runpy
-import traceback
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ml_collections import ConfigDict
 
@@ -22,10 +19,11 @@ from reidjax.settings import build
 from reidjax.tasks import find_method
 from reidjax.training.config import RunSettings
 from reidjax.training.task import Method, Task
+from reidjax.user_code import name_of, run_file
 
 NAMES = sorted({module.name for module in pkgutil.iter_modules(configs.__path__)} - {"common"})
 
-ConfigLike = ConfigDict | Mapping[str, Any] | PathLike
+ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | PathLike
 
 
 class Resolved(NamedTuple):
@@ -41,13 +39,14 @@ def get_config(name: PathLike = "adapt", overrides: Mapping[str, Any] | None = N
 
     Args:
         name: `NAME[:SIZE]` or `FILE.py[:SIZE]`, as `--config` takes it.
-        overrides: Values by their dotted names, such as `{"target.rounds": 5}`.
+        overrides: Values by their dotted names, such as `{"target.rounds": 5}`. A `method` of your own
+            brings its settings with it.
     """
     name, size = name_and_size(name)
     if name in NAMES:
         config = _named(name, size)
-    elif name.endswith(".py") and os.path.isfile(os.path.expanduser(name)):
-        config = _from_file(os.path.expanduser(name), size)
+    elif name.endswith(".py"):
+        config = _from_file(name, size)
     else:
         raise UserError(f"The config '{name}' is neither a .py file nor one of {', '.join(NAMES)}.")
     changes = dict(overrides or {})
@@ -70,9 +69,13 @@ def name_and_size(choice: PathLike) -> tuple[str, str]:
 
 def resolve(config: ConfigLike) -> Resolved:
     """Checks and freezes a config, which is left as it is."""
+    if not isinstance(config, str | os.PathLike | ConfigDict | Mapping):
+        raise UserError(f"A config is a name or what `get_config` returns, not a {type(config).__name__}.")
     values = get_config(config) if isinstance(config, str | os.PathLike) else config
     task, method = find_method(values.get("method"))
-    own = whole(copy.deepcopy(values), method.Config)
+    own = whole(values, method.Config)
+    if not isinstance(own.method, str):
+        own["method"] = name_of(own.method)
     chosen = {path for path, origin in origins(own) if origin is None}
     _continue_model(own, task, build(method.Config, own.to_dict()))
     return Resolved(task, method, build(method.Config, own.to_dict()), chosen)
@@ -101,14 +104,11 @@ def _continue_model(config: Config, task: Task, settings: Any) -> None:
 
 
 def _from_file(name: str, size: str) -> Any:
-    try:
-        make = runpy.run_path(name).get("get_config")
-        config = make and (make(size) if inspect.signature(make).parameters else make())
-    except Exception as error:
-        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == name]
-        where = f" at line {lines[-1]}" if lines else ""
-        cause = str(error).strip("\"'") if isinstance(error, AttributeError) else error
-        raise UserError(f"{name} failed with {type(error).__name__}{where}: {cause}") from None
+    def call(names: dict[str, Any]) -> Any:
+        make = names.get("get_config")
+        return make and (make(size) if inspect.signature(make).parameters else make())
+
+    config = run_file(name, call)
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"{name} needs a function get_config(size) that returns a config.")
     return config

@@ -6,7 +6,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from reidjax.errors import UserError
-from reidjax.settings import Settings, converted, group_of, no_such_setting
+from reidjax.settings import Settings, build, converted, group_of, no_such_setting
+
+FIELD = ""
+"""The origin of a value that is its field's own default."""
 
 
 class Config(ConfigDict):
@@ -17,10 +20,10 @@ class Config(ConfigDict):
 
     _kind: type[Settings]
     _origins: dict[str, str]
-    """For each setting that nobody has assigned to, the named config that gave its value."""
+    """For each setting that nobody has assigned to, the named config that gave its value, or `FIELD`."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        vars(self).update(_kind=Settings, _origins={})
+        self.__dict__.update(_kind=Settings, _origins={})
         super().__init__(*args, **options | {"type_safe": False, "sort_keys": False})
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -31,32 +34,50 @@ class Config(ConfigDict):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        vars(self).update(_kind=state["_kind"], _origins=dict(state["_origins"]))
+        self.__dict__.update(_kind=state["_kind"], _origins=dict(state["_origins"]))
 
 
-def whole(values: Mapping[str, Any] | ConfigDict, kind: type[Settings], origin: str | None = None) -> Config:
+def whole(
+    values: Mapping[str, Any] | ConfigDict,
+    kind: type[Settings],
+    origin: str | None = None,
+    defaults: Settings | None = None,
+) -> Config:
     """A locked config with every setting of `kind`. It shares its references with `values`.
 
-    `origin` is the named config whose defaults these values are.
+    `origin` is the named config whose values these are. `defaults` replace those of the fields.
     """
-    given = dict(values.items(preserve_field_references=True) if isinstance(values, ConfigDict) else values)
-    config = Config()
+    given, config = _stated(values), Config()
+    sources = dict.fromkeys(given, origin) if origin else dict(getattr(values, "_origins", {}))
     for name, field in kind.model_fields.items():
-        if name not in given and field.is_required():
-            continue
-        value = given.pop(name, field.get_default(call_default_factory=True))
-        if (group := group_of(field)) and isinstance(value, Mapping | ConfigDict | Settings):
-            value = whole(dict(value) if isinstance(value, Settings) else value, group, origin)
-        config[name] = value
+        default = getattr(defaults, name) if defaults else field.get_default(call_default_factory=True)
+        group, value = group_of(field), given.get(name, {})
+        if group and isinstance(value, Mapping | ConfigDict):
+            config[name] = whole(value, group, origin, default if isinstance(default, group) else None)
+        elif name in given:
+            config[name] = value
+        elif defaults or not field.is_required():
+            config[name], sources[name] = default, FIELD
     # What is left is no setting, and `build` says so.
-    config.update(given)
-    if origin:
-        origins = dict.fromkeys(config, origin)
-    else:
-        origins = {name: "" for name in config if name not in values} | getattr(values, "_origins", {})
-    vars(config).update(_kind=kind, _origins=origins)
+    config.update({name: value for name, value in given.items() if name not in config})
+    config.__dict__.update(_kind=kind, _origins=sources)
     config.lock()
     return config
+
+
+def _stated(values: Mapping[str, Any] | ConfigDict) -> dict[str, Any]:
+    """Without the fields' own defaults, which another method may not have, or may have otherwise."""
+    if not isinstance(values, ConfigDict):
+        return dict(values)
+    return {
+        name: value
+        for name, value in values.items(preserve_field_references=True)
+        if (
+            _stated(value)
+            if isinstance(value, Config)
+            else getattr(values, "_origins", {}).get(name) != FIELD
+        )
+    }
 
 
 def override(config: Config, path: str, value: Any) -> None:
@@ -66,7 +87,11 @@ def override(config: Config, path: str, value: Any) -> None:
     for depth, each in enumerate(groups, 1):
         if each not in group:
             raise UserError(no_such_setting(config._kind, ".".join(groups[:depth])))
-        if not isinstance(group := group[each], Config):
+        if isinstance(part := group[each], Settings) and depth == len(groups):
+            # A user's backbone or loss is an object with settings of its own.
+            group[each] = build(type(part), dict(part) | {name: value})
+            return
+        if not isinstance(group := part, Config):
             raise UserError(f"There is no setting '{path}': '{each}' is not a group of settings.")
     if name not in group._kind.model_fields:
         raise UserError(no_such_setting(config._kind, path))

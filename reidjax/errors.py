@@ -5,6 +5,10 @@ class UserError(ValueError):
     """Names a cause and its remedy. The command prints it without a traceback and exits with status 2."""
 
 
+class MissingCode(UserError):
+    """A stored model needs a class of the user's, which has not been imported."""
+
+
 class Unavailable(Exception):
     """A bucket or the hub kept failing. The command exits with `STATUS`, on which the launchers restart."""
 

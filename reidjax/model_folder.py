@@ -9,7 +9,7 @@ from etils import epath
 from flax import traverse_util
 
 from reidjax import files
-from reidjax.errors import UserError
+from reidjax.errors import MissingCode, UserError
 from reidjax.retries import retried
 from reidjax.settings import Settings, build
 
@@ -112,6 +112,8 @@ def read_model(path: files.PathLike, kind: type[Kind]) -> tuple[Kind, dict[str, 
         )
     try:
         card, weights = build(kind, values), files.read_bytes(folder / WEIGHTS)
+    except MissingCode:
+        raise
     except (OSError, UserError) as error:
         raise UserError(f"The model {folder} is damaged: {error}") from None
     if hashlib.sha256(weights).hexdigest() != card.weights_sha256:

@@ -1,6 +1,7 @@
 """Frozen, typed settings. Whatever is misspelt or out of range fails here, at the edge."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
@@ -16,6 +17,9 @@ Positive = Annotated[float, pydantic.Field(gt=0)]
 Weight = Annotated[float, pydantic.Field(ge=0)]
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 InnerShare = Annotated[float, pydantic.Field(gt=0, lt=1)]
+Location = Annotated[
+    str, pydantic.BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)
+]
 
 # On the command line, a list is text such as `32,64` or `(32, 64)`.
 FROM_TEXT = pydantic.BeforeValidator(
@@ -25,9 +29,11 @@ Counts = Annotated[tuple[Count, ...], FROM_TEXT, pydantic.Field(min_length=1)]
 
 
 class Settings(pydantic.BaseModel):
-    """The base of every group of settings."""
+    """The base of every group of settings. A field's docstring is its meaning in `reidjax config`."""
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
 
 FIELD_WORDS = {
@@ -50,6 +56,8 @@ def build(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
         return kind.model_validate(values)
     except pydantic.ValidationError as failure:
         error = failure.errors()[0]
+    if isinstance(cause := error.get("ctx", {}).get("error"), UserError):
+        raise cause
     name = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
         raise UserError(no_such_setting(kind, name))
@@ -93,3 +101,26 @@ def fields(kind: type[Settings]) -> Iterator[tuple[str, FieldInfo]]:
         yield name, field
         if group := group_of(field):
             yield from ((f"{name}.{path}", inner) for path, inner in fields(group))
+
+
+def described(settings: Settings) -> Iterator[tuple[str, str | None, str]]:
+    """Each setting's name, its value as a command line gives it, and its meaning. A group has no value."""
+    values = settings.model_dump(mode="json")
+    # Plain settings come before the groups, so that none seems to belong to the group above it.
+    for name, field in sorted(type(settings).model_fields.items(), key=lambda each: bool(group_of(each[1]))):
+        meaning = " ".join((field.description or "").split())
+        if group_of(field):
+            yield name, None, meaning
+            yield from (
+                (f"{name}.{path}", text, words) for path, text, words in described(getattr(settings, name))
+            )
+        else:
+            yield name, _as_text(values[name]), meaning
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_as_text, value))
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return str(value).lower() if isinstance(value, bool | None) else str(value)

@@ -21,10 +21,18 @@ def task_of(model: PathLike) -> Task:
     return TASKS[kind]
 
 
-def find_method(name: Any) -> tuple[Task, Method]:
+def find_method(method: Any) -> tuple[Task, Method]:
+    """From the name of one of ours, or from a class or module of the user's."""
     for task in TASKS.values():
-        if name in (
-            each.name for each in pkgutil.iter_modules(importlib.import_module(task.methods).__path__)
-        ):
-            return task, cast(Method, importlib.import_module(f"{task.methods}.{name}"))
-    raise UserError(f"The config's `method` is {name!r}, and there is no such method.")
+        if isinstance(method, str):
+            modules = pkgutil.iter_modules(importlib.import_module(task.methods).__path__)
+            if method in (each.name for each in modules):
+                return task, cast(Method, importlib.import_module(f"{task.methods}.{method}"))
+        elif hasattr(method, "NEEDS") and hasattr(method, "stages"):
+            kind = getattr(method, "Config", None)
+            if isinstance(kind, type) and issubclass(kind, task.settings):
+                return task, method
+    raise UserError(
+        f"The config's `method` is {method!r}, and there is no such method. One of your own is a class with "
+        "`NEEDS`, `stages` and a `Config` that extends ReidSettings or KeypointSettings."
+    )

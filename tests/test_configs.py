@@ -1,3 +1,7 @@
+import copy
+import json
+import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,12 +9,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import reidjax
 from reidjax.config import get_config, resolve
 from reidjax.reid.start import starting_model
 
 
 def settings(name, overrides=None):
     return resolve(get_config(name, overrides)).settings
+
+
+def config_file(folder, line):
+    (folder / "mine.py").write_text(
+        "from reidjax.configs import adapt\n"
+        "def get_config(size):\n"
+        "    config = adapt.get_config(size)\n"
+        f"    {line}\n"
+        "    return config\n"
+    )
+    return folder / "mine.py"
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "base"])
@@ -48,21 +64,76 @@ def test_depth_cuts_pretrained_weights_but_no_trained_model(weights, depth):
     )
 
 
-def test_a_mistake_in_a_config_file_is_named(tmp_path, command):
-    (tmp_path / "mine.py").write_text("def get_config():\n    return confg\n")
-    error = command("train", "--config", tmp_path / "mine.py", "--workdir", tmp_path / "run", status=2).err
-    assert "mine.py failed with NameError" in error
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("confg.seed = 1", "mine.py failed with NameError at line 4"),
+        ("config.target.lr = 1", "at line 4: There is no setting 'lr'. Did you mean 'rate'?"),
+        ("config.batch_size = 1", "'source.images' or 'source.people' or 'target.images'"),
+        ("config.contrast = {'temperatur': 1}", "Did you mean 'contrast.temperature'?"),
+        ("config.seed = = 1", "line 4"),
+        ("config.method = print", "no such method"),
+        ("config = None", "returns a config"),
+    ],
+)
+def test_a_mistake_in_a_config_file_is_named(line, message, tmp_path, command):
+    assert message in command("config", config_file(tmp_path, line), status=2).err
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("lr", "'source.rate' or 'target.rate'"),
+        ("target.batch_size", "'target.images' or 'target.people'"),
+        ("source.epochs", "'source.rounds' or 'source.passes'"),
+        ("temperature", "'contrast.temperature'"),
+    ],
+)
+def test_the_fields_words_lead_to_our_settings(name, hint, command):
+    assert f"Did you mean {hint}?" in command("config", f"--config.{name}=1", status=2).err
+
+
+def test_a_config_is_whole_and_locked():
+    config = reidjax.get_config("adapt:small")
+    assert config.is_locked and config.to_dict() == resolve(config).settings.model_dump()
+    with pytest.raises(AttributeError, match="Did you mean 'temperature'"):
+        config.contrast.temprature = 0.07
+    config.target.passes, config.model.branches, config.model.weights = 0.5, ["body"], Path("folder")
+    found = resolve(config).settings
+    assert (found.target.passes, found.model.branches, found.model.weights) == (0.5, ("body",), "folder")
+
+
+def test_overrides_reach_references_and_groups_that_a_file_has_replaced(tmp_path, command):
+    file = config_file(
+        tmp_path, "config.target.rate = config.source.get_ref('rate') * 2; config.augment = {'flip': 0}"
+    )
+    words = "config", f"{file}:small", "--config.source.rate=1e-3", "--config.augment.erase", "0.25"
+    values = json.loads(command(*words, "--json").out)
+    assert (values["target"]["rate"], values["model"]["height"]) == (2e-3, 256)
+    assert [values["augment"][name] for name in ("flip", "erase", "zoom")] == [0, 0.25, 0]
+    assert re.search(r"^target\.rate +0\.002 +The peak learning rate", command(*words).out, re.M)
+    assert resolve(values).settings.model_dump(mode="json") == values
+
+
+def test_another_method_brings_its_own_defaults():
+    found = settings("adapt:tiny", {"method": "vitreid"})
+    assert found.clustering == settings("vitreid:tiny").clustering
+
+
+def test_from_python_a_continued_model_yields_only_to_what_was_assigned():
+    config = reidjax.get_config("adapt:base")
+    config.model.weights = Path(__file__).parent / "fixtures" / "version1"
+    config.model.height, config.source.rate = config.model.height, config.source.rate
+    for each in (config, copy.deepcopy(config), pickle.loads(pickle.dumps(config))):
+        found = resolve(each).settings
+        assert (found.model.height, found.model.width) == (256, 24)
+        assert (found.source.rate, found.target.rate) == (1e-4, settings("adapt:tiny").target.rate)
+    assert config.model.width == 128
 
 
 def test_continuing_keeps_the_model_whole_unless_the_user_says_otherwise(tmp_path):
     stored = Path(__file__).parent / "fixtures" / "version1"
-    (tmp_path / "mine.py").write_text(
-        "from reidjax.configs import adapt\n"
-        "def get_config(size):\n"
-        "    config = adapt.get_config(size)\n"
-        "    config.model.height, config.target.rate = 64, 0.5\n"
-        "    return config\n"
-    )
+    config_file(tmp_path, "config.model.height, config.target.rate = 64, 0.5")
 
     def config(name, **overrides):
         return settings(name, {"model.weights": str(stored), "precision": "float32"} | overrides)

@@ -138,10 +138,14 @@ def test_the_targets_joints_change_no_weight(poses, keypoint_run, tmp_path, comm
 @pytest.mark.parametrize(
     ("settings", "outcomes", "losses"),
     [
-        ({"labels": "target", "source.rounds": 1}, ["target only"], {"source/target_heatmaps"}),
+        (
+            {"labels": "target", "source.rounds": 1},
+            ["starting model", "target only"],
+            {"source/target_heatmaps"},
+        ),
         (
             {"labels": "both", "source.rounds": 1, "target.rounds": 0},
-            ["mixed"],
+            ["starting model", "mixed"],
             {"source/source_heatmaps", "source/target_heatmaps"},
         ),
         (

@@ -170,7 +170,7 @@ def test_a_run_leaves_a_report_that_repeating_it_keeps(trained, data, tmp_path, 
     assert re.findall('<section id="(.*?)"', page) == ["scores", "cameras", "training", "matches", "failures"]
     assert f"<td>{metrics(tmp_path)['scores']['supervised']['map']:.1f}</td>" in section(page, "scores")
     assert "<figcaption>loss</figcaption>" in section(page, "training")
-    assert len(scored) == 1
+    assert len(scored) == len(metrics(tmp_path)["scores"]) == 2
     command(*words)
     assert (tmp_path / "report.html").read_text("utf-8") == page
     (tmp_path / "report.html").unlink()

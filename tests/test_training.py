@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -145,18 +144,3 @@ def test_a_model_whose_last_step_diverged_is_not_published(data, trained, tmp_pa
         "Lower the rate" in command(*arguments("supervised", tmp_path, trained, data, settings), status=2).err
     )
     assert np.isfinite(reidjax.load(tmp_path).embed(min((data.target / "query").iterdir()))).all()
-
-
-def test_a_config_file(data, tmp_path, command):
-    (tmp_path / "mine.py").write_text(
-        "from reidjax.configs import supervised\n"
-        "def get_config(size):\n"
-        "    config = supervised.get_config(size)\n"
-        "    config.seed = 7\n"
-        "    return config\n"
-    )
-    printed = command(
-        *arguments("supervised", tmp_path / "run", "none", data), f"--config={tmp_path / 'mine.py'}"
-    )
-    assert "mine.py:tiny on 1 × cpu" in printed.err.splitlines()[0]
-    assert json.loads((tmp_path / "run" / "config.json").read_text())["seed"] == 7

@@ -58,9 +58,8 @@ class Backbone(Protocol):
     def width(self) -> int:
         """The channels of the feature map."""
 
-    @property
-    def depth(self) -> int:
-        """The number of blocks."""
+    def summary(self) -> str:
+        """A few words for the log."""
 
     def network(self, grid: Grid, policy: Policy) -> Network: ...
 
@@ -70,8 +69,8 @@ class Backbone(Protocol):
     def resized(self, params: Params, grid: Grid) -> Params:
         """The parameters for a feature map of another size."""
 
-    def truncated(self, params: Params, depth: int) -> tuple[Self, Params]:
-        """The first `depth` blocks alone."""
+    def truncated(self, params: Params, depth: int | None) -> tuple[Self, Params]:
+        """The first `depth` blocks alone. None keeps all."""
 
     def to_timm(self, params: Params, size: tuple[int, int], pool: str) -> tuple[Tensors, dict[str, Any]]:
         """The weights under timm's names, and the entries of `config.json` that build the network there."""

@@ -36,6 +36,9 @@ class ViTConfig(Settings):
     def stride(self) -> int:
         return self.patch
 
+    def summary(self) -> str:
+        return f"{self.depth} blocks"
+
     def network(self, grid: Grid, policy: Policy) -> "ViT":
         return ViT(self, grid, policy, name=self.NAME)
 
@@ -48,7 +51,8 @@ class ViTConfig(Settings):
         positions = jax.image.resize(params["positions"], (*grid, self.width), "cubic")
         return params | {"positions": np.asarray(positions)}
 
-    def truncated(self, params: Params, depth: int) -> tuple[Self, Params]:
+    def truncated(self, params: Params, depth: int | None) -> tuple[Self, Params]:
+        depth = depth or self.depth
         dropped = {f"block{index}" for index in range(depth, self.depth)}
         kept = {name: part for name, part in params.items() if name not in dropped}
         return self.model_copy(update={"depth": min(depth, self.depth)}), kept

@@ -5,10 +5,13 @@ import errno
 import io
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from typing import NoReturn
 
+from reidjax import __version__
 from reidjax.cli import (
+    config,
     demo,
     embed,
     evaluate,
@@ -22,6 +25,7 @@ from reidjax.cli import (
     train,
     translate,
 )
+from reidjax.cli.examples import EXAMPLES
 from reidjax.errors import Unavailable, UserError, first_line, is_transient
 from reidjax.training.interrupts import unwinding_on_signals
 
@@ -29,6 +33,7 @@ COMMANDS = (
     demo,
     inspect,
     prepare,
+    config,
     train,
     evaluate,
     embed,
@@ -51,20 +56,40 @@ class _Parser(argparse.ArgumentParser):
         super().error(message)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="reidjax", description="Person re-identification that adapts to new cameras without labels."
+        prog="reidjax",
+        description="Person re-identification that adapts to new cameras without labels.",
+        epilog="Try `reidjax demo`. Each command's --help has examples.",
     )
+    parser.add_argument("--version", action="version", version=f"reidjax {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in COMMANDS:
-        name, summary = module.__name__.rpartition(".")[2], module.__doc__
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        name, summary = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=textwrap.fill(summary, 78),
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         module.add_arguments(command)
+        if any(each.dest == "model" for each in command._actions):
+            command.add_argument(
+                "--backbone", metavar="FILE.py", help="runs the file that defines the model's own backbone"
+            )
+        examples = "".join(f"\n  reidjax {name} {words}" for words in EXAMPLES.get(name, ()))
+        command.epilog = f"{textwrap.fill(command.epilog or '', 78)}\n\nexamples:{examples}".lstrip()
         command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser()
     words, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
     arguments = parser.parse_args(words)
     if overrides and not hasattr(arguments, "overrides"):
-        parser.error("only train, track and demo take --config.NAME=VALUE")
+        parser.error("only train, config, track and demo take --config.NAME=VALUE")
     arguments.overrides = overrides
     # An export's program holds the weights, which should not be left lying in a cache.
     # Of several hosts only the first writes its cache, and GPU hosts whose caches differ wait for ever.
@@ -76,6 +101,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with unwinding_on_signals():
+            if backbone := getattr(arguments, "backbone", None):
+                from reidjax.user_code import run_file
+
+                run_file(backbone)
             arguments.run(arguments)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants.

@@ -20,15 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from reidjax.api import run_evaluation
     from reidjax.report.page import check_name, write_page
-    from reidjax.tasks import task_of
 
     check_name(arguments.report)
-    task = task_of(arguments.model)
-    model = task.load(arguments.model, arguments.precision)
-    options = {name: value for name in ("rerank", "fuse", "ap") if (value := getattr(arguments, name))}
-    evaluation = task.evaluation(model, data_argument(arguments, scoring=True), **options)
-    scores = evaluation.score(model)
+    options = {name: getattr(arguments, name) for name in ("precision", "rerank", "fuse", "ap")}
+    scores, evaluation = run_evaluation(arguments.model, data_argument(arguments, scoring=True), **options)
     named = {evaluation.variant: scores}
     if arguments.json:
         print(json.dumps(scores, indent=2))

@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from reidjax.data.argument import DataArgument
     from reidjax.data.records import ImageFile
 
+CONFIG_HELP = (
+    "adapt (the default), calibrate, vitreid, adversarial, supervised, regcyclegan or a .py file. "
+    "The size is tiny (the default on a CPU), small or base (the default on an accelerator)"
+)
+
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder, a work folder or a checkpoint")

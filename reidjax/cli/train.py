@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from reidjax.cli.options import add_fields, add_folders, add_pattern, with_fields
+from reidjax.cli.options import CONFIG_HELP, add_fields, add_folders, add_pattern, with_fields
 from reidjax.cli.tables import plain
 
 if TYPE_CHECKING:
@@ -16,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         default="adapt",
         metavar="NAME_OR_FILE[:SIZE]",
-        help="adapt (the default), calibrate, vitreid, adversarial, supervised, regcyclegan or a .py file. "
-        "The size is tiny (the default on a CPU), small or base (the default on an accelerator)",
+        help=CONFIG_HELP,
     )
     parser.add_argument(
         "--source", metavar="DATA", help="a data set with person labels, or with keypoints for regcyclegan"
@@ -40,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--distributed", action="store_true", help="join other hosts that run the same command"
     )
-    parser.epilog = "Any setting can be changed as --config.a.b=VALUE, such as --config.target.rounds=10."
+    parser.epilog = "Any setting can be changed as --config.a.b=VALUE. `reidjax config` lists them."
     parser.set_defaults(overrides={})
 
 

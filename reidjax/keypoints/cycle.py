@@ -29,13 +29,13 @@ Images = Mapping[str, Array]
 
 class CycleSettings(Settings):
     cycle: Weight = 10.0
-    """The weight of Eq. 2."""
+    """The weight of the cycle-consistency loss (Eq. 2)."""
     squared: bool = False
-    """Whether the cycle's error is squared, as in DiscoGAN."""
+    """Whether the cycle-consistency error is squared, as in DiscoGAN, or L1."""
     least_squares: bool = False
-    """Least squares in place of Eq. 1's logarithms."""
+    """Whether the adversarial loss is least squares (LSGAN), or Eq. 1's cross-entropy."""
     rate_share: Positive = 1.0
-    """The share of the stage's rate at which generators and discriminators learn."""
+    """The learning rate of generators and discriminators, as a share of the stage's."""
 
 
 class Cycle:

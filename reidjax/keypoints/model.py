@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from reidjax import parallel
 from reidjax.data.broken import Broken, refuse_broken
@@ -18,7 +18,7 @@ from reidjax.keypoints import drawing
 from reidjax.keypoints.networks.pose import KeypointArchitecture, Pose
 from reidjax.keypoints.skeletons import plain_name
 from reidjax.model_folder import Card, read_model, write_model
-from reidjax.nn.forward import forward
+from reidjax.nn.forward import checked_images, forward
 from reidjax.nn.precision import Policy, Precision, device_policy
 
 
@@ -68,6 +68,7 @@ class KeypointModel:
 
     @property
     def joints(self) -> tuple[str, ...]:
+        """The joints' names, in the order of `locate`."""
         return self.network.architecture.joints
 
     @property
@@ -79,6 +80,10 @@ class KeypointModel:
         found, broken = self.locate_readable(listed(images))
         refuse_broken(broken)
         return found
+
+    def apply(self, variables: dict[str, Any], images: UInt8[Any, "n h w 3"]) -> Float[Array, "n joints 3"]:
+        """`locate` as a pure function, for `jax.jit`. Images are uint8 RGB of its `size`."""
+        return cast(Array, self.network.apply(variables, checked_images(images, self.size)))
 
     def locate_readable(self, images: Sequence[ImageLike]) -> tuple[Float[np.ndarray, "n joints 3"], Broken]:
         """As `locate`, with the broken images, whose rows mean nothing."""
@@ -118,6 +123,7 @@ class KeypointModel:
         return bool(np.isfinite(replace(self).peaks(noise(self.size))).all())
 
     def save(self, folder: PathLike) -> None:
+        """Writes `model.json` and `weights.safetensors`, which `reidjax.load` opens."""
         write_model(folder, KeypointCard(architecture=self.network.architecture), self.variables)
 
     @cached_property

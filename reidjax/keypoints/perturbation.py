@@ -15,15 +15,17 @@ from reidjax.settings import Settings, Share, Weight
 
 class Perturbation(Settings):
     rotation: Annotated[float, pydantic.Field(ge=0, le=180)] = 20.0
-    """The most degrees either way."""
+    """The largest rotation either way, in degrees."""
     scale: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.2
+    """The largest relative change of scale."""
     shift: Share = 0.06
-    """As a share of the height."""
+    """The largest translation, as a share of the height."""
     flip: Share = 0.5
+    """The probability of a horizontal flip."""
     colour: Share = 0.3
-    """How far brightness, contrast and saturation may change. A channel's gain changes by a third."""
+    """Colour jitter of brightness, contrast and saturation. A channel's gain changes by a third of it."""
     noise: Weight = 6.0
-    """The most standard deviation, in grey levels."""
+    """The largest standard deviation of pixel noise, in grey levels."""
 
 
 class Motion(NamedTuple):

@@ -60,6 +60,7 @@ def experiment(
         data,
         KeypointEvaluation(test_set, model) if test_set and test_set.labels[..., 2].any() else None,
         "{} joints at {}×{} in {}".format(len(model.joints), *model.size, model.network.policy.dtype),
+        bool(config.model.weights),
     )
 
 
@@ -120,4 +121,6 @@ def _say(role: str, remarks: Iterable[str]) -> None:
         progress.say(f"{role}: {remark}")
 
 
-TASK = Task("reidjax.keypoints.methods", experiment, load, evaluation, export.graph)
+TASK = Task(
+    "reidjax.keypoints.methods", experiment, load, evaluation, export.graph, settings=KeypointSettings
+)

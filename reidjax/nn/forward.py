@@ -7,7 +7,19 @@ import numpy as np
 from jaxtyping import Array
 
 from reidjax import parallel, progress
+from reidjax.errors import UserError
 from reidjax.threads import slices
+
+
+def checked_images(images: Any, size: tuple[int, int]) -> Array:
+    """Floats are refused, since under `jit` there is no telling whether they run to 1 or to 255."""
+    dtype, shape = getattr(images, "dtype", type(images).__name__), getattr(images, "shape", ())
+    if dtype != np.uint8 or shape[1:] != (*size, 3):
+        raise UserError(
+            f"`apply` takes uint8 RGB images of shape (n, {size[0]}, {size[1]}, 3), not {dtype} of shape "
+            f"{shape}. Resize them, and scale them to whole numbers from 0 to 255."
+        )
+    return images
 
 
 def _apply(variables: dict[str, Any], images: Array, network: Any, method: str) -> Array:

@@ -15,15 +15,15 @@ from reidjax.settings import Settings, Share
 
 class Augmentation(Settings):
     flip: Share = 0.5
-    """The chance of a mirror image."""
+    """The probability of a horizontal flip."""
     shift: Share = 0.04
-    """How far padding and cropping may move the image, as a share of its height."""
+    """Random padding and cropping: the largest shift, as a share of the height."""
     erase: Share = 0.5
-    """The chance that a rectangle of 2% to 33% of the image is painted grey."""
+    """The probability of random erasing, which paints 2% to 33% of the image grey."""
     grayscale: Share = 0.0
-    """The chance that all colour is taken out."""
+    """The probability of conversion to greyscale."""
     zoom: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
-    """How far the height and the width may each be stretched or shrunk."""
+    """Random scaling: the largest relative change of the height and of the width."""
 
 
 def augment(

@@ -26,13 +26,21 @@ HEAD_HEIGHT = 0.3
 NECK_EPS = 1e-5
 
 
-class Architecture(Settings):
-    backbone: StoredBackbone
+class Branching(Settings):
+    """How the embedding is pooled from the backbone."""
+
     branches: Branches = ("body",)
+    """The parts that each give a vector of the embedding: any of body, head, upper and lower."""
     pooling: Pooling = "mean"
+    """How the body and the head are pooled: `mean` of the feature map, or the `class` token."""
     head_width: Share = 1.0
+    """The width of the head branch's window, as a share of the image's."""
     head_weight: Positive = 1.0
-    """What the head counts for in a similarity, where each other branch counts for one."""
+    """The head branch's weight in a similarity, where each other branch has 1."""
+
+
+class Architecture(Branching):
+    backbone: StoredBackbone
 
     @property
     def branch_weights(self) -> list[float]:

@@ -36,7 +36,7 @@ class EncoderStage(Stage):
         self.optimiser = Optimiser(
             schedule.model_copy(update={"rate": rate}), self.rounds * self.steps, self._layer_decay
         )
-        self._run = config
+        self.config = config
 
     def first_state(self, model: ReidModel) -> StageState:
         return self.optimiser.start(*self.first_values(model))
@@ -72,8 +72,8 @@ class EncoderStage(Stage):
             for index, each in enumerate(images)
         ]
         augment_keys, path_keys = jnp.unstack(jax.vmap(jax.random.split)(jnp.concatenate(keys)), axis=1)
-        views = augment(jnp.concatenate(images), augment_keys, self._run.augment)
-        drop_path = DropPath(path_keys, self._run.model.drop_path)
+        views = augment(jnp.concatenate(images), augment_keys, self.config.augment)
+        drop_path = DropPath(path_keys, self.config.model.drop_path)
         features: Any = self.encoder.apply({"params": params}, views, drop_path, method="features")
         return parallel.gather(jnp.split(features, np.cumsum([len(each) for each in images])[:-1]))
 

@@ -79,11 +79,13 @@ class IdentityHead:
             features: Array, necked: Array, labels: Array, classifier: Array, own: Tree
         ) -> tuple[Metrics, Array]:
             compared = unit_length(features) if settings.normalise and settings.margin is None else features
-            losses = {
-                "identity": identity.cross_entropy(inner_products(necked, classifier), labels, own["in_use"]),
-                "triplet": identity.triplet(compared, labels, settings.margin),
-                "centre": settings.centre * identity.centre_loss(features, labels, own["centres"]),
-            }
+            logits = inner_products(necked, classifier)
+            losses = {"identity": identity.cross_entropy(logits, labels, own["in_use"])}
+            if settings.metric:
+                losses["metric"] = settings.metric(features, labels)
+            else:
+                losses["triplet"] = identity.triplet(compared, labels, settings.margin)
+            losses["centre"] = settings.centre * identity.centre_loss(features, labels, own["centres"])
             return losses, identity.moved_centres(features, labels, own["centres"], settings.centre_rate)
 
         losses, centres = jax.vmap(branch, (1, 1, 1, 0, 0))(features, necked, labels, params[self.name], own)

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float, UInt8
 
 from reidjax import parallel
 from reidjax.data.images import Pixels, Size, Stream, noise, subset
 from reidjax.files import PathLike
 from reidjax.model_folder import Card, model_identity, read_model, write_model
-from reidjax.nn.forward import forward, forward_in_one_shape
+from reidjax.nn.forward import checked_images, forward, forward_in_one_shape
 from reidjax.nn.precision import Precision, device_policy
 from reidjax.reid.embedder import Embedder
 from reidjax.reid.encoder import NECK_EPS, Architecture, Encoder, Preprocessing
@@ -55,6 +55,10 @@ class ReidModel(Embedder):
     def untrained_novelty(self) -> float:
         """How new its site still is to the backbone, from 0 to 1, though the necks have been fitted to it."""
         return float(np.sum(self.variables.get("calibration", {}).get("novelty", 0)))
+
+    def apply(self, variables: dict[str, Any], images: UInt8[Any, "n h w 3"]) -> Float[Array, "n d"]:
+        """`embed` as a pure function, for `jax.jit` and `jax.grad`. Images are uint8 RGB of its `size`."""
+        return cast(Array, self.encoder.apply(variables, checked_images(images, self.size)))
 
     def embed_pixels(self, pixels: Pixels) -> Float[np.ndarray, "n d"]:
         """Embeds images of the model's size, on this host alone."""
@@ -110,6 +114,7 @@ class ReidModel(Embedder):
         return bool(np.allclose(np.linalg.norm(features, axis=1), 1, atol=0.01))
 
     def save(self, folder: PathLike) -> None:
+        """Writes `model.json` and `weights.safetensors`, which `reidjax.load` opens."""
         card = ReidCard(architecture=self.encoder.architecture, preprocessing=self.encoder.preprocessing)
         write_model(folder, card, self.variables)
 

@@ -13,7 +13,7 @@ from reidjax.files import PathLike
 from reidjax.model_folder import find_model, read_model
 from reidjax.nn.precision import device_policy
 from reidjax.reid.config import ReidSettings
-from reidjax.reid.encoder import Architecture, Encoder, Preprocessing
+from reidjax.reid.encoder import Architecture, Branching, Encoder, Preprocessing
 from reidjax.reid.model import ReidCard, ReidModel
 
 
@@ -25,9 +25,22 @@ def starting_model(settings: ReidSettings) -> ReidModel:
         # No block is cut from a reidjax model: its branches were trained on the last one.
         card, variables = read_model(wanted.weights, ReidCard)
         backbone = card.architecture.backbone
+        if wanted.backbone not in (None, backbone):
+            raise UserError(
+                f"The model {wanted.weights} has another backbone than {wanted.backbone!r}. "
+                "Set 'model.backbone' or 'model.weights' to None."
+            )
         params = variables["params"][backbone.NAME]
         normalisation = card.preprocessing.model_dump(include={"mean", "std"})
         trained = variables if card.architecture.branches == wanted.branches else None
+    elif wanted.backbone:
+        if wanted.weights:
+            raise UserError(
+                f"'model.weights' is {wanted.weights}, which is no model with your backbone. Set it to None: "
+                "the backbone's `initial` loads pretrained weights."
+            )
+        backbone, params = wanted.backbone, {}
+        normalisation = {"mean": wanted.backbone.MEAN, "std": wanted.backbone.STD}
     else:
         if wanted.weights:
             backbone, params, mean, std = load_pretrained(wanted.weights)
@@ -36,14 +49,14 @@ def starting_model(settings: ReidSettings) -> ReidModel:
             raise UserError("The setting 'model.scratch.width' must be a multiple of 'model.scratch.heads'.")
         else:
             backbone, params = ViTConfig(**dict(wanted.scratch)), {}
-        backbone, params = backbone.truncated(params, wanted.depth or backbone.depth)
+        backbone, params = backbone.truncated(params, wanted.depth)
 
     height, width = (
         max(1, round(side / backbone.stride)) * backbone.stride for side in (wanted.height, wanted.width)
     )
     encoder = Encoder(
         Architecture.model_validate(
-            wanted.model_dump(include=set(Architecture.model_fields)) | {"backbone": backbone}
+            wanted.model_dump(include=set(Branching.model_fields)) | {"backbone": backbone}
         ),
         Preprocessing(height=height, width=width, **normalisation),
         device_policy(settings.precision, settings.recompute),
@@ -51,6 +64,9 @@ def starting_model(settings: ReidSettings) -> ReidModel:
     variables = trained or _random_variables(encoder, settings.seed, with_backbone=not params)
     if params:
         variables["params"][backbone.NAME] = backbone.resized(params, encoder.grid)
+    elif wanted.backbone:
+        own = variables["params"][backbone.NAME]
+        own["module"] = wanted.backbone.initial(own["module"])
     return ReidModel(encoder, variables)
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from reidjax.data.argument import DataArgument
 from reidjax.data.domains import load_source, load_target
+from reidjax.model_folder import find_model
 from reidjax.reid import export, timm_export
 from reidjax.reid.config import ReidSettings
+from reidjax.reid.embedder import Embedder
 from reidjax.reid.evaluation import RetrievalEvaluation
-from reidjax.reid.model import ReidModel, load
+from reidjax.reid.model import load
 from reidjax.reid.start import inherited, starting_model
 from reidjax.training.task import Experiment, Method, Task
 
@@ -34,14 +36,22 @@ def experiment(
         model,
         {"source": labelled, "target": unlabelled},
         RetrievalEvaluation(test_set, size) if test_set and scored else None,
-        f"{encoder.backbone.depth} blocks at {size[0]}×{size[1]} in {encoder.policy.dtype}",
+        f"{encoder.backbone.summary()} at {size[0]}×{size[1]} in {encoder.policy.dtype}",
+        bool(config.model.weights and find_model(config.model.weights)),
     )
 
 
-def evaluation(model: ReidModel, data: DataArgument, **options: Any) -> RetrievalEvaluation:
+def evaluation(model: Embedder, data: DataArgument, **options: Any) -> RetrievalEvaluation:
     return RetrievalEvaluation(data.dataset(), model.size, **options)
 
 
 TASK = Task(
-    "reidjax.reid.methods", experiment, load, evaluation, export.graph, {"timm": timm_export.write}, inherited
+    "reidjax.reid.methods",
+    experiment,
+    load,
+    evaluation,
+    export.graph,
+    {"timm": timm_export.write},
+    inherited,
+    settings=ReidSettings,
 )

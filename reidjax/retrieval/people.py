@@ -32,12 +32,15 @@ LEAST_IMAGES = 4
 
 class Clustering(Settings):
     eps: InnerShare = 0.5
+    """DBSCAN's radius, in Jaccard distance."""
     k1: Count = 20
-    """The reach of an image's neighbourhood, from which the search for the best one starts."""
+    """The k-reciprocal neighbours of the Jaccard distance. About the images per person."""
     k2: Count = 6
+    """The neighbours that query expansion averages in the Jaccard distance."""
     min_samples: Count = 4
+    """DBSCAN's least number of images around a core point."""
     fit_k1: bool = True
-    """Whether k1 follows the images per person. k2 and min_samples shrink with it."""
+    """Whether k1 is fitted to the data, from its value here. k2 and min_samples shrink with it."""
     cameras: bool = True
     """Whether the target's cameras are used, where it has them."""
 

@@ -16,17 +16,21 @@ class Schedule(Settings):
     """The settings whose product is the size of a batch."""
 
     rounds: Natural
+    """The most rounds of this stage. 0 skips it."""
     steps: Count | None = None
-    """The most steps in a round."""
+    """The most steps (iterations) in a round."""
     passes: Positive | None = None
-    """The most epochs in a round."""
+    """The most epochs in a round, rounded up to ten steps. The sooner of steps and passes ends it."""
     images: Count = 4
+    """The batch size from each data set, over all devices."""
     optimiser: Literal["adamw", "muon", "sgd"] = "adamw"
+    """The optimiser: `adamw`, `muon`, or `sgd` with a momentum of 0.9."""
     rate: Weight
-    """The peak learning rate."""
+    """The peak learning rate, which then follows a cosine to 0."""
     decay: Weight = 0.05
-    """Weight decay."""
+    """The weight decay."""
     warmup: Share = 0.05
+    """The learning rate's warm-up, as a share of the stage's steps."""
 
     @pydantic.model_validator(mode="after")
     def _rounds_end(self) -> Self:
@@ -49,8 +53,9 @@ class Schedule(Settings):
 
 class Checkpointing(Settings):
     minutes: Weight = 5.0
+    """The minutes between checkpoints."""
     keep: Count = 2
-    """How many are kept, besides the one at the end of each stage."""
+    """How many checkpoints are kept, besides the one at the end of each stage."""
 
 
 class RunSettings(Settings):
@@ -58,15 +63,19 @@ class RunSettings(Settings):
     """The settings to which the named configs gave other values in version 1 of the work folder."""
 
     method: str
+    """The training method: one of reidjax's by name, or a class of your own."""
     seed: Annotated[int, pydantic.Field(ge=0, lt=2**31)] = 0
+    """The random seed. It gives the same model, to rounding, on any number of devices."""
     precision: Precision = "auto"
+    """The dtype of matmuls: `float32`, `bfloat16`, or `auto` for bfloat16 on devices that gain from it."""
     recompute: bool = False
     """Gradient checkpointing: less device memory for about a third more arithmetic."""
     evaluate_every: Natural = 0
-    """Rounds between test scores in TensorBoard. They are only logged, and choose nothing."""
+    """Rounds between test scores in TensorBoard, or 0 for none. They choose no checkpoint."""
     profile: Natural = 0
     """The round of each stage of which TensorBoard gets a profiler trace, or 0 for none."""
     checkpoint: Checkpointing = Checkpointing()
+    """When the run is saved."""
 
 
 # These change no result, so a run may resume with other values.

@@ -39,7 +39,7 @@ def run(
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
     folder = Workdir(workdir, config, chosen)
     config = folder.settings
-    stages, model, data, evaluation, network = task.experiment(method, config, source, target)
+    stages, model, data, evaluation, network, continued = task.experiment(method, config, source, target)
     stages = [stage for stage in stages if stage.rounds]
     for stage in filter(lambda stage: stage.steps, stages):
         parallel.check_batch(stage.schedule.batch, [f"{stage.name}.{name}" for name in stage.schedule.BATCH])
@@ -51,7 +51,9 @@ def run(
     fingerprints = {name: images.fingerprint if images else None for name, images in data.items()}
     fingerprints["test"] = evaluation.fingerprint if evaluation else None
     fingerprints["test_images"] = evaluation.images_fingerprint if evaluation else None
-    baseline = None if stages and stages[0].name == "source" else "starting model"
+    # A run ends with a score before and a score after, unless it only trains a new model on the source.
+    fine_tunes = continued and len(stages) == 1
+    baseline = None if stages and stages[0].name == "source" and not fine_tunes else "starting model"
     with folder.claimed(fingerprints), stop_requests() as stop:
         loop = Loop(config, folder, evaluation, stop)
         with run_report(folder, evaluation, repeated=loop.has_finished(stages)):

@@ -19,7 +19,7 @@ Scores = dict[str, Any]
 
 
 class Method(Protocol):
-    """A module in a task's `methods`."""
+    """A module in a task's `methods`, or a user's class."""
 
     Config: type[RunSettings]
     NEEDS: Mapping[str, str]
@@ -75,6 +75,8 @@ class Experiment(NamedTuple):
     evaluation: Evaluation | None
     network: str
     """A few words for the log."""
+    continued: bool = False
+    """Whether the first model is a trained one."""
 
 
 @dataclass(frozen=True)
@@ -91,3 +93,5 @@ class Task:
     """Formats of its own, besides those that hold its graph."""
     inherited: Callable[[PathLike], tuple[dict[str, Any], int]] | None = None
     """From a stored model, the `model` settings that a run which continues it keeps, and its width."""
+    settings: type[RunSettings] = RunSettings
+    """The base of its methods' `Config`."""

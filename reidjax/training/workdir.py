@@ -3,15 +3,17 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 import filelock
 from etils import epath
 from flax.traverse_util import flatten_dict, unflatten_dict
+from pydantic_core import to_jsonable_python
 
 from reidjax import files, parallel
+from reidjax.config_dict import whole
 from reidjax.errors import UserError
 from reidjax.model_folder import CARD, WEIGHTS
 from reidjax.report.page import check_name
@@ -35,14 +37,15 @@ class Workdir:
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
         self.scalars, self._lock = self.path / "metrics.jsonl", self.path / ".lock"
         self._config, self._data = self.path / "config.json", self.path / "data.json"
-        self._kind, self._settings = type(settings), settings.model_dump(mode="json")
+        self.settings = settings
+        """Those that the run goes by."""
         self._remote = "://" in str(self.path)
         if self._remote and not (str(path).startswith("gs://") and find_spec("gcsfs")):
             raise UserError('A work folder is local, or on gs:// after `pip install ".[gcs]"` in a clone.')
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
         if self._holds_a_run():
-            self._keep_retuned_settings(self._kind.RETUNED - set(chosen))
+            self._keep_retuned_settings(settings.RETUNED - set(chosen))
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
         else:
             self._refuse_others_files()
@@ -137,23 +140,18 @@ class Workdir:
 
     def _keep_retuned_settings(self, names: Collection[str]) -> None:
         """The command that began an older run now means other defaults. The run keeps its own."""
-        stored, asked = flatten_dict(files.read_json(self._config)), flatten_dict(self._settings)
+        stored, asked = flatten_dict(files.read_json(self._config)), flatten_dict(self.settings.model_dump())
         if stored["method",] == asked["method",] and self._version() < VERSION:
             kept = {key: value for key, value in stored.items() if ".".join(key) in names}
-            self._settings = unflatten_dict(asked | kept)
+            self.settings = build(type(self.settings), unflatten_dict(asked | kept))
 
     @property
-    def settings(self) -> RunSettings:
-        """Those that the run goes by."""
-        return build(self._kind, self._settings)
+    def _settings(self) -> dict[str, Any]:
+        return self.settings.model_dump(mode="json")
 
     def _stored_settings(self) -> dict[str, Any]:
         """A setting that did not exist when the run began takes its default."""
-        stored = files.read_json(self._config)
-        # Another method's settings do not fit, and are refused by their first difference.
-        with suppress(UserError):
-            return build(self._kind, stored).model_dump(mode="json")
-        return stored
+        return to_jsonable_python(whole(files.read_json(self._config), type(self.settings)).to_dict())
 
     def _refuse_changes(self, found: dict[str, Any], wanted: dict[str, Any], what: str) -> None:
         stored, asked = flatten_dict(found), flatten_dict(wanted)

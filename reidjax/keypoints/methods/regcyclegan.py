@@ -35,25 +35,28 @@ class Detection(Settings):
     """The UNets' part in the joint objective. With both weights at 0 it is a plain CycleGAN's."""
 
     target: Weight = 0.2
-    """β1 of Eq. 4."""
+    """The weight of the target detector's loss (β1 of Eq. 4)."""
     source: Weight = 0.2
-    """β2 of Eq. 4."""
+    """The weight of the source detector's loss (β2 of Eq. 4)."""
     consistency: Weight = 1.0
-    """The weight that Eq. 9's ramp rises to."""
+    """The weight that the mean teacher's consistency loss rises to (Eq. 9)."""
     lag: Positive = 2.0
-    """Eq. 5's β is 1 − 1 / (lag × the stage's steps). A quick teacher confirms its own errors."""
+    """The teacher's EMA decay is 1 − 1 / (lag × the stage's steps). A quick one confirms its own errors."""
     ramp: Share = 0.3
-    """S of Eq. 9, as a share of the stage's steps."""
+    """The consistency loss's ramp-up (S of Eq. 9), as a share of the stage's steps."""
     sharpen: Share | None = 0.25
-    """A teacher's peaks from this height are redrawn as labels. None keeps its heatmaps as they are."""
+    """A teacher's peaks from this confidence are redrawn as labels. None keeps its heatmaps as they are."""
 
 
 class Config(KeypointSettings):
     target: Schedule
+    """The joint stage of the CycleGAN and the detectors."""
     translation: CycleSettings = CycleSettings()
+    """The CycleGAN's losses."""
     detection: Detection = Detection()
+    """The detectors' losses. With both weights at 0 the joint stage is a plain CycleGAN's."""
     retrain: Schedule
-    """A UNet on the finished generator's images, which a plain CycleGAN needs."""
+    """A stage that trains a detector on the finished generator's images, as a plain CycleGAN needs."""
 
 
 class JointStage(HeatmapStage):

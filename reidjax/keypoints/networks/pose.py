@@ -16,11 +16,15 @@ from reidjax.settings import Count, Counts, InnerShare, Natural, Settings
 
 class KeypointShape(Settings):
     height: Count
+    """The input's height in pixels."""
     width: Count
+    """The input's width in pixels."""
     widths: Counts
     """The UNet's channels at each level, from a quarter of the image's size downwards."""
     generator_width: Count
+    """The channels of a generator's residual blocks."""
     generator_blocks: Natural
+    """The number of a generator's residual blocks."""
     threshold: InnerShare = 0.2
     """The confidence from which a joint counts as found."""
 

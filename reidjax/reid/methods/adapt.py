@@ -41,17 +41,22 @@ class Clustering(people.Clustering):
 
 class Contrast(Settings):
     temperature: Positive = 0.05
+    """The softmax temperature of the contrastive losses."""
     momentum: Share = 0.2
+    """The memory's momentum: the share of a proxy that each update keeps."""
     within_camera: Weight = 1.0
-    """The weight of the loss among the proxies of an image's own camera."""
+    """The weight of the intra-camera loss, among the proxies of an image's own camera."""
 
 
 class Config(ReidSettings):
     RETUNED = ReidSettings.RETUNED | {"target.full_rate_images", "clustering.eps", "clustering.k1"}
 
     target: IdentitySchedule
+    """The adaptation stage. The target is clustered before each round."""
     clustering: Clustering = Clustering()
+    """The clustering that gives the target its pseudo-labels."""
     contrast: Contrast = Contrast()
+    """The contrastive loss against each cluster's proxy in each camera."""
 
 
 class ContrastStage(EncoderStage):

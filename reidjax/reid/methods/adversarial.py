@@ -30,17 +30,20 @@ class Alignment(Settings):
     """The weights of Eq. 20. A term whose weight is 0 is not computed."""
 
     reversal: Weight = 0.03
-    """The strength that gradient reversal rises to."""
+    """The coefficient that gradient reversal rises to."""
     mixing: Weight = 1.0
     """The weight α of mixed features in the discriminator's loss."""
     rotation: Weight = 0.1
+    """The weight of the self-supervised rotation loss."""
     mmd: Weight = 0.0
-    """DAN's term, to use in place of the discriminator."""
+    """The weight of DAN's multi-kernel MMD loss, to use in place of the discriminator."""
 
 
 class Config(ReidSettings):
     target: IdentitySchedule
+    """The adaptation stage, on both domains."""
     alignment: Alignment = Alignment()
+    """The weights of the domain alignment losses. A term whose weight is 0 is not computed."""
 
 
 class Discriminator(nn.Module):

@@ -16,6 +16,7 @@ NEEDS = {"target": "the crops to calibrate on"}
 
 class Config(ReidSettings):
     clustering: Clustering = Clustering()
+    """The clustering that gives the target its pseudo-labels."""
 
 
 class CalibrationStage(Stage):

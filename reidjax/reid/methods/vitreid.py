@@ -26,17 +26,22 @@ LEAST_NEIGHBOURS = 20
 
 class Clustering(Settings):
     share: InnerShare = 1.6e-3
-    """eps is the mean of this share of the smallest distances in the first round."""
+    """SSG's rho: eps is the mean of this share of the smallest distances in the first round."""
     eps: InnerShare | None = None
-    """Overrides that rule."""
+    """DBSCAN's radius, in Jaccard distance. None takes it from `share`."""
     k1: Count = 20
+    """The k-reciprocal neighbours of the Jaccard distance."""
     k2: Count = 6
+    """The neighbours that query expansion averages in the Jaccard distance."""
     min_samples: Count = 4
+    """DBSCAN's least number of images around a core point."""
 
 
 class Config(ReidSettings):
     target: IdentitySchedule
+    """The adaptation stage, on both domains."""
     clustering: Clustering = Clustering()
+    """The clustering that gives the target its pseudo-labels."""
 
 
 class GroupingStage(SourceStage):
