@@ -27,13 +27,13 @@ if TYPE_CHECKING:
     from reidjax.training.run import Result
 
 
-def load(path: PathLike, precision: Precision = "auto") -> ReidModel | KeypointModel:
-    """Opens a `model/` folder, or the one in a work folder or a checkpoint.
+def load(path: PathLike, precision: Precision = "auto") -> Embedder | KeypointModel:
+    """Opens a `model/` folder, the one in a work folder or a checkpoint, or a ReID model's ONNX export.
 
     A ReID model has `embed`, and a keypoint model has `locate` and `translate`. `precision` is the dtype of
     the matmuls. `auto` is bfloat16 on devices that gain from it.
     """
-    return task_of(path).load(path, precision)
+    return load_embedder(path, precision) if is_onnx(path) else task_of(path).load(path, precision)
 
 
 def train(
@@ -127,7 +127,7 @@ def run_evaluation(
     **options: Any,
 ) -> tuple[Scores, Evaluation]:
     if isinstance(model, str | os.PathLike):
-        model = load_embedder(model, precision) if is_onnx(model) else load(model, precision)
+        model = load(model, precision)
     if not hasattr(model, "size") or data.path is None:
         raise UserError("`evaluate` takes a model or its folder, and then the data to score it on.")
     task = TASKS["keypoints" if isinstance(model, KeypointModel) else "reid"]

@@ -52,7 +52,7 @@ def model():
 def test_a_file_takes_what_its_tool_feeds_and_serves_as_a_model(tool, exports, model):
     fed, precision, distance = FORMS[tool]
     onnx.checker.check_model(exports[tool], full_check=True)
-    session, embedder = runtime().InferenceSession(exports[tool]), load_embedder(exports[tool])
+    session, embedder = runtime().InferenceSession(exports[tool]), reidjax.load(exports[tool])
     assert session.get_inputs()[0].shape == ["batch", *fed.shape[1:]]
     metadata = session.get_modelmeta().custom_metadata_map
     assert (metadata["reidjax.for"], metadata["reidjax.precision"]) == (tool, precision)
@@ -111,6 +111,11 @@ def test_embed_starts_no_jax_and_the_model_searches_what_its_export_stored(expor
         printed = command("search", name, "--gallery", stored, "--query", images, "--top=1", "--json")
         for result in json.loads(printed.out)["results"]:
             assert [result["matches"][0]["path"]] == result["query"]
+
+
+def test_an_export_scores_as_its_model_does(exports, model, data, command):
+    scores = json.loads(command("evaluate", exports["deepstream"], data.target, "--json").out)
+    assert scores["map"] == pytest.approx(reidjax.evaluate(model, data.target).map, abs=0.1)
 
 
 def test_each_precision_has_its_own_bound(tmp_path, command, monkeypatch):

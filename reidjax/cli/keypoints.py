@@ -8,7 +8,7 @@ from reidjax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    add_model(parser, onnx=False)
     parser.add_argument(
         "images",
         metavar="IMAGES",

@@ -16,8 +16,9 @@ CONFIG_HELP = (
 )
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder, a work folder or a checkpoint")
+def add_model(parser: argparse.ArgumentParser, onnx: bool = True) -> None:
+    kinds = "a model folder, a work folder or a checkpoint" + onnx * ", or a ReID model's export to ONNX"
+    parser.add_argument("model", metavar="MODEL", help=kinds)
     add_precision(parser)
 
 

@@ -6,7 +6,7 @@ from reidjax.cli.options import add_data, add_model, data_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    add_model(parser, onnx=False)
     add_data(parser)
     parser.add_argument("--out", metavar="DIR", required=True, help="a new folder, which serves as --source")
 
