@@ -68,20 +68,21 @@ class Checkpoints:
             step_format_fixed_length=8,
             preservation_policy=self._retention,
             create=False,
-            cleanup_tmp_directories=parallel.is_primary(),
             lightweight_initialize=True,
             save_root_metadata=False,
             multiprocessing_options=_alone(),
             async_options=ocp.AsyncOptions(
                 post_finalization_callback=handler.seal, create_directories_asynchronously=False
             ),
-            # Without this, the clean-up would take every folder in a bucket that lacks Orbax's commit file:
-            # older checkpoints, and the user's own.
-            atomicity_options=ocp.options.AtomicityOptions(allow_legacy_atomic_rename=True),
+            # A disk is written as a bucket is, in place. Version 1's steps have no commit file.
+            atomicity_options=ocp.options.AtomicityOptions(
+                ocp.options.AtomicityMode.COMMIT_FILE, allow_legacy_atomic_rename=True
+            ),
         )
         handlers = {"model": handler, "state": _state_handler()}
         self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
         steps = self._manager.all_steps()
+        # These were cut short, while being written or deleted.
         self._damaged |= {step for step in steps if not (self._path(step) / POSITION).exists()}
         self._retention.ends = {step for step in self._whole() if _ends_a_stage(self._path(step))}
 
