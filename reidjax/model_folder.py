@@ -73,6 +73,7 @@ def _why_no_model(path: epath.Path) -> str:
     return f"{path} is not a model: it has no {CARD}. Was MODEL left out? It comes first.\n{wanted}"
 
 
+@retried
 def _read_card(path: files.PathLike) -> tuple[dict[str, Any], epath.Path]:
     """The contents of the card of the model at `path`, and the folder that it is in."""
     folder = find_model(path)

@@ -1,10 +1,14 @@
 """Each method's state is whole in a checkpoint. `test_loop.py` has what is the loop's alone."""
 
+from pathlib import Path
+
 import filelock
+import huggingface_hub
 import pytest
 from runs import arguments, assert_same_weights, metrics, saved, signal_at
 
 import reidjax
+from reidjax import retries
 
 
 @pytest.mark.parametrize("method", ["adapt", "vitreid", "adversarial", "regcyclegan"])
@@ -27,6 +31,28 @@ def test_a_stopped_run_equals_an_unbroken_one(method, data, request, tmp_path, c
     assert_same_weights(tmp_path / "a", tmp_path / "b")
     whole, broken = metrics(tmp_path / "a"), metrics(tmp_path / "b")
     assert (whole["scores"], len(whole["rounds"])) == (broken["scores"], len(broken["rounds"]))
+
+
+def test_the_hub_is_tried_again_and_a_resumed_run_does_without_it(data, tmp_path, command, monkeypatch):
+    answers = [str(Path(__file__).parent / "fixtures" / "pretrained" / "timm_vit"), None, None] * 2
+
+    def download(*_, **__):
+        if not answers or not (folder := answers.pop()):
+            raise huggingface_hub.errors.LocalEntryNotFoundError("The hub is down") from TimeoutError()
+        return folder
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0)
+    settings, data = {"source.rounds": 2, "source.steps": 1}, data._replace(target=None)
+    words = {name: arguments("supervised", tmp_path / name, "lab/vit", data, settings) for name in "abc"}
+    command(*words["a"])
+    with monkeypatch.context() as patch:
+        signal_at(0, patch)
+        command(*words["b"], status=130)
+    command(*words["b"])
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
+    assert not any(tmp_path.glob("*/.start"))
+    assert "The hub is down" in command(*words["c"], status=75).err
 
 
 def test_a_work_folder_belongs_to_one_run(data, trained, tmp_path, command):

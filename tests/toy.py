@@ -96,7 +96,7 @@ class Distance:
         return [Section("scores", "Scores", [f"scored on {self.label}"])]
 
 
-def experiment(evaluation, method, config, source, target):
+def experiment(evaluation, method, config, source, target, kept):
     stages = [Fit(config, "source"), Fit(config, "target")]
     start = Line({"slope": np.zeros(POINTS.shape[1], np.float32)})
     return Experiment(stages, start, {"source": None, "target": None}, evaluation, "a line")

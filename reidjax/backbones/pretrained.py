@@ -28,10 +28,14 @@ PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
 
 def find_folder(name: str) -> Path:
     """The folder of that name, or else the hub's model, downloaded."""
-    folder = Path(name).expanduser() if Path(name).expanduser().exists() else _download(name)
+    folder = _download(name) if is_hub_name(name) else Path(name).expanduser()
     if not folder.is_dir():
         raise UserError(f"The weights {name} are a file. Name a folder with config.json and {WEIGHTS}.")
     return folder
+
+
+def is_hub_name(name: str) -> bool:
+    return not Path(name).expanduser().exists()
 
 
 def load_pretrained(name: str) -> Pretrained:

@@ -26,7 +26,7 @@ from reidjax.training.task import Experiment, Method, Task
 
 
 def experiment(
-    method: Method, config: KeypointSettings, source: DataArgument, target: DataArgument
+    method: Method, config: KeypointSettings, source: DataArgument, target: DataArgument, kept: object = None
 ) -> Experiment:
     """The target may be a ReID set too, which has crops and no joints."""
     sets = {"source": _read_splits("source", source), "target": _read_splits("target", target)}

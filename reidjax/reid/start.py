@@ -17,9 +17,14 @@ from reidjax.reid.encoder import Architecture, Branching, Encoder, Preprocessing
 from reidjax.reid.model import ReidCard, ReidModel
 
 
-def starting_model(settings: ReidSettings) -> ReidModel:
-    """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches."""
+def starting_model(settings: ReidSettings, kept: PathLike | None = None) -> ReidModel:
+    """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches.
+
+    `kept` is an earlier result for these settings, which is read in place of their weights.
+    """
     wanted, normalisation, trained = settings.model, {}, None
+    if kept:
+        wanted = wanted.model_copy(update={"weights": str(kept)})
     backbone: Backbone
     if wanted.weights and find_model(wanted.weights):
         # No block is cut from a reidjax model: its branches were trained on the last one.

@@ -9,6 +9,7 @@ from reidjax.errors import UserError
 from reidjax.files import PathLike
 from reidjax.training.config import RunSettings
 from reidjax.training.interrupts import stop_requests
+from reidjax.training.kept_start import keeping_start, kept_start
 from reidjax.training.loop import Loop
 from reidjax.training.report import run_report
 from reidjax.training.task import Evaluation, Method, Task
@@ -39,12 +40,15 @@ def run(
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
     folder = Workdir(workdir, config, chosen)
     config = folder.settings
-    stages, model, data, evaluation, network, continued = task.experiment(method, config, source, target)
+    experiment = task.experiment(method, config, source, target, kept_start(folder))
+    stages, model, data, evaluation, network, continued, downloaded = experiment
     stages = [stage for stage in stages if stage.rounds]
     for stage in filter(lambda stage: stage.steps, stages):
         parallel.check_batch(stage.schedule.batch, [f"{stage.name}.{name}" for name in stage.schedule.BATCH])
     sizes = [f"{len(images):,} {name} images" for name, images in data.items() if images]
     progress.say(f"{', '.join(sizes)}; {network}")
+    for note in folder.scaling_notes:
+        progress.say(note)
     lengths = [f"{stage.rounds} × {stage.steps} {stage.name} steps" for stage in stages if stage.steps]
     progress.say(", then ".join(lengths) or "no gradient steps")
 
@@ -56,6 +60,8 @@ def run(
     baseline = None if stages and stages[0].name == "source" and not fine_tunes else "starting model"
     with folder.claimed(fingerprints), stop_requests() as stop:
         loop = Loop(config, folder, evaluation, stop)
-        with run_report(folder, evaluation, repeated=loop.has_finished(stages)):
+        repeated = loop.has_finished(stages)
+        start = model if downloaded and not repeated else None
+        with keeping_start(folder, start), run_report(folder, evaluation, repeated):
             metrics = loop.run(stages, model, baseline)
     return Result(metrics, evaluation, lambda: task.load(folder.model, config.precision))

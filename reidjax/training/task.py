@@ -77,14 +77,16 @@ class Experiment(NamedTuple):
     """A few words for the log."""
     continued: bool = False
     """Whether the first model is a trained one."""
+    downloaded: bool = False
+    """Whether its weights came from the hub."""
 
 
 @dataclass(frozen=True)
 class Task:
     methods: str
     """The package whose modules are its methods."""
-    experiment: Callable[[Method, Any, DataArgument, DataArgument], Experiment]
-    """Reads a config's source and target, and builds the first model."""
+    experiment: Callable[[Method, Any, DataArgument, DataArgument, PathLike | None], Experiment]
+    """Reads a config's source and target, and builds the first model, or reads the copy that a run kept."""
     load: Callable[[PathLike, Precision], Any]
     evaluation: Callable[..., Evaluation]
     """From a model, a `DataArgument`, and the options that the user gave by name."""

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import filelock
+import jax
 from etils import epath
 from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic_core import to_jsonable_python
@@ -19,6 +20,7 @@ from reidjax.model_folder import CARD, WEIGHTS
 from reidjax.report.page import check_name
 from reidjax.retries import retried
 from reidjax.settings import build
+from reidjax.training.batch_scaling import scaled
 from reidjax.training.config import INCIDENTAL, RunSettings
 from reidjax.training.lease import lease
 
@@ -37,14 +39,17 @@ class Workdir:
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
         self.scalars, self._lock = self.path / "metrics.jsonl", self.path / ".lock"
         self._config, self._data = self.path / "config.json", self.path / "data.json"
-        self.settings = settings
-        """Those that the run goes by."""
+        self.start = self.path / ".start"
         self._remote = "://" in str(self.path)
         if self._remote and not (str(path).startswith("gs://") and find_spec("gcsfs")):
             raise UserError('A work folder is local, or on gs:// after `pip install ".[gcs]"` in a clone.')
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
-        if self._holds_a_run():
+        self.resumes = self._holds_a_run()
+        # A run keeps the batch that it began with, on whatever devices it resumes.
+        self._devices = files.read_json(self._data).get("devices", 1) if self.resumes else jax.device_count()
+        self.settings, self.scaling_notes = scaled(settings, self._devices, chosen)
+        if self.resumes:
             self._keep_retuned_settings(settings.RETUNED - set(chosen))
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
         else:
@@ -82,7 +87,7 @@ class Workdir:
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
             self._refuse_other_data(fingerprints)
             version = self._version()
-        files.write_json(self._data, fingerprints | {"format_version": version})
+        files.write_json(self._data, fingerprints | {"format_version": version, "devices": self._devices})
         files.write_json(self._config, self._settings)
 
     def _has_our_data(self) -> bool:
