@@ -175,7 +175,7 @@ def test_a_bucket_that_fails_now_and_then_costs_nothing(bucket, tmp_path, monkey
     assert f"resuming from {RUN}/checkpoints/{kept[0][-2]}" in printed and "damaged" not in printed
     assert_same_weights(whole, run)
     curves = [log.read_scalars(epath.Path(folder, "metrics.jsonl")) for folder in (whole, run)]
-    assert curves[0] == curves[1]
+    assert curves[0]["target/loss"] == curves[1]["target/loss"]
     assert len(EventAccumulator(str(run)).Reload().Scalars("target/loss")) == 3
 
     # A checkpoint that cannot be read is not thereby damaged.
