@@ -28,7 +28,6 @@ VERSION = 2
 
 
 class Workdir:
-    @retried
     def __init__(self, path: files.PathLike, settings: RunSettings, chosen: Collection[str] = ()) -> None:
         """Refuses a folder that holds another run, or another program's files under our names.
 
@@ -43,7 +42,7 @@ class Workdir:
         self._remote = "://" in str(self.path)
         if self._remote and not (str(path).startswith("gs://") and find_spec("gcsfs")):
             raise UserError('A work folder is local, or on gs:// after `pip install ".[gcs]"` in a clone.')
-        if self.path.exists() and not self.path.is_dir():
+        if not self._remote and self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
         self.resumes = self._holds_a_run()
         # A run keeps the batch that it began with, on whatever devices it resumes.
@@ -109,6 +108,7 @@ class Workdir:
             )
         return data
 
+    @retried
     def _refuse_others_files(self) -> None:
         if (self.path / CARD).exists() or (self.path / WEIGHTS).exists():
             raise UserError(
