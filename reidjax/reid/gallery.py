@@ -81,7 +81,7 @@ def find_images(model: Embedder, gallery: Embeddings, rows: Iterable[int], near:
         packed = _packed_images(root) if missing else {}
         paths = {row: gallery.paths[row] for row in sorted(missing)}
         candidates = {
-            row: path if isinstance(path, PackedImage) else packed.get(path, os.path.join(root, path))
+            row: packed.get(path, os.path.join(root, path)) if isinstance(path, str) else path
             for row, path in paths.items()
         }
         found |= {row: candidates[row] for row in _unchanged(model, gallery, candidates)}

@@ -106,7 +106,7 @@ class Adaptation:
         elif metrics["steps"]:
             decision = f"adapted to {tracklets} in {metrics['steps']:,} steps"
         else:
-            decision = f"only calibrated on {tracklets}, which are too little to train on"
+            decision = f"only calibrated on {tracklets}, since there is too little to train on"
         return load(self._run), decision
 
     def _publish(self, model: ReidModel, decision: str) -> None:

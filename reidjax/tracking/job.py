@@ -97,7 +97,7 @@ class TrackingJob:
         detector = detection and [detection.name, detection.rate]
         inputs = [[camera.fingerprint() for camera in self.cameras], detector, self.min_score, self.online]
         model, decision = adaptation.run(inputs, cut)
-        progress.say(f"tracking with {adaptation.model}, which is {decision}")
+        progress.say(f"the model is {decision}")
         return self.run(model, detection) | {"model": str(adaptation.model), "adaptation": decision}
 
     def _claim(self) -> None:
