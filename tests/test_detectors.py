@@ -52,7 +52,7 @@ def test_detr_matches_transformers():
 def test_a_detr_folder_gives_transformers_people_without_pytorch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setattr(detr, "without_duplicates", lambda found: found)
-    expected, detect = np.load(FIXTURES / "expected.npz"), detector(DETR)
+    expected, detect = np.load(FIXTURES / "expected.npz"), detector(DETR, min_score=0.3)
     people = (expected["labels"] == 1) & (expected["scores"] >= 0.3)
     assert 0 < people.sum() < people.size
     for index, found in enumerate(detect(list(expected["images"]))):

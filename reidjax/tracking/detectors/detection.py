@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -28,6 +28,8 @@ DEFAULT = "facebook/detr-resnet-50"
 RATE = 3.0
 # Weak detections are wanted too: they keep a half-hidden person's track alive.
 LEAST_SCORE = 0.3
+# DETR's scores run high, and its boxes below this are mostly false.
+LEAST_DETR_SCORE = 0.5
 
 
 @dataclass
@@ -61,7 +63,9 @@ class Detection:
                 "Save it again with Transformers, and name that folder."
             )
         try:
-            return DetrDetector(name, folder, least, device_policy(self.precision))
+            return DetrDetector(
+                name, folder, min(LEAST_DETR_SCORE, self.min_score), device_policy(self.precision)
+            )
         except UserError:
             raise
         except (JSONDecodeError, OSError, SafetensorError) as error:
@@ -93,7 +97,7 @@ class Detection:
             ]
 
         with ThreadPoolExecutor(1) as pool:
-            running = None
+            running: Future[list[tuple[Frame, Detections]]] | None = None
             while batch := list(islice(frames, self.detector.batch)):
                 done = running.result() if running else []
                 running = pool.submit(work, batch)

@@ -67,7 +67,7 @@ class DetrDetector:
         # A short batch is padded, which takes less time than compiling for it.
         pixels = np.zeros((len(pictures) + -len(pictures) % self.batch, *size, 3), np.uint8)
         for row, picture in enumerate(pictures):
-            pixels[row] = Image.fromarray(picture).resize(size[::-1], Image.Resampling.BILINEAR)
+            pixels[row] = np.asarray(Image.fromarray(picture).resize(size[::-1], Image.Resampling.BILINEAR))
         runs = parallel.map_rows(
             _detect, self._params, pixels, *self._static, block=self._block, blocks_per_call=self._blocks
         )

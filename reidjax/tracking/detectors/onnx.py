@@ -65,7 +65,7 @@ class OnnxDetector:
     def _read_inputs(self, usual_size: int | Sequence[int]) -> None:
         inputs = self._session.get_inputs()
         images = [each for each in inputs if each.name != SIZES]
-        shape = images[0].shape if len(images) == 1 and "float" in images[0].type else ()
+        shape = images[0].shape if len(images) == 1 and "float" in images[0].type else []
         if len(shape) != 4 or shape[1] != 3:
             given = ", ".join(f"{each.name} {each.shape}" for each in inputs)
             raise self._refusal(f"it takes {given}, not float images of the shape (n, 3, height, width)")

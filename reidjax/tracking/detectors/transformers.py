@@ -24,7 +24,7 @@ class TransformersDetector:
         try:
             self._processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
             self._model = transformers.AutoModelForObjectDetection.from_pretrained(
-                folder, use_safetensors=True, trust_remote_code=False
+                folder, use_safetensors=True, trust_remote_code=False, dtype=self._torch.float32
             )
         except (ImportError, OSError, ValueError) as error:
             raise UserError(
