@@ -5,6 +5,7 @@ pip install ".[benchmarks]" && python benchmarks/detector.py pets09-s2l1
 
 import argparse
 import math
+import sys
 import tempfile
 import time
 from itertools import islice
@@ -88,6 +89,8 @@ def main(arguments, scratch):
 
 
 if __name__ == "__main__":
+    # Transformers would take kernels.py, beside this file, for the package of that name.
+    sys.path[:] = [each for each in sys.path if Path(each) != Path(__file__).resolve().parent]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pets", help="PETS09-S2L1, as a MOTChallenge folder")
     parser.add_argument("--frames", type=int, default=32, help="spread over the sequence")
