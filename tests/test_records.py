@@ -99,15 +99,13 @@ def test_pixels_train_as_their_files_do(data, image):
     assert pairs(seen(load_target, records)) == pairs(seen(load_target, data.target))
 
 
-def test_a_run_that_streams_arrays_and_tfds_ends_as_one_on_folders(
-    data, foreign, trained, tmp_path, monkeypatch
-):
+def test_a_run_that_streams_shuffled_arrays_ends_as_one_on_folders(data, trained, tmp_path, monkeypatch):
     settings = all_settings("adapt", trained, {"source.rounds": 1, "target.rounds": 1})
     config = get_config("adapt:tiny", {name: str(value) for name, value in settings.items()})
     train(config, source=data.source, target=data.target, workdir=tmp_path / "folders")
     monkeypatch.setenv("REIDJAX_HOLD_MB", "0")
-    source = grain.MapDataset.source(records_of(data.source, as_array))
-    target = Records(foreign, image="crop", person="label", camera="meta/view")
+    source = grain.MapDataset.source(records_of(data.source, as_array)).shuffle(0)
+    target = records_of(data.target, as_array)
     train(config, source=source, target=target, workdir=tmp_path / "records")
     assert_same_weights(tmp_path / "folders", tmp_path / "records")
     assert metrics(tmp_path / "folders")["scores"] == metrics(tmp_path / "records")["scores"]

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from reidjax.data.images import Pixels, Size, fingerprint, read_all, rearrange
+from reidjax.data.images import Pixels, Size, digest, fingerprint, read_all, rearrange
 from reidjax.data.records import Dataset, Split, numbered
 from reidjax.errors import UserError
 from reidjax.replicas import resident
+from reidjax.threads import slices
 
 # About what Market-1501 has of a person in a camera, which the clustering's defaults suit.
 FRAMES_PER_TRACKLET = 4
@@ -54,17 +55,24 @@ class Source(Images):
     people: Int[np.ndarray, " n"]
 
 
-def load_target(dataset: Dataset, size: Size) -> Target:
+def load_target(dataset: Dataset, size: Size, by_pixels: bool = False) -> Target:
     """File names often start with the person, so the images are put in the order of their contents."""
     whole = _training_split(dataset)
     kept = _thinned_rows(whole)
     pixels, digests, rows, _ = read_all(whole.take(kept).paths, size, "reading the target")
     cameras = numbered(whole.take(kept[rows]).cameras, len(rows))
-    order = np.lexsort((cameras, digests))
+    order = np.lexsort((cameras, _pixel_digests(pixels) if by_pixels else digests))
     identity, tracklets = fingerprint(digests[order], cameras[order]), _tracklets(whole, kept[rows][order])
     if tracklets:
         identity += "-" + fingerprint(*(each for each in tracklets if each is not None))
     return Target(rearrange(pixels, order), cameras[order], identity, tracklets)
+
+
+def _pixel_digests(pixels: Pixels) -> np.ndarray:
+    """The same for a file and for its array, unlike the file's digest."""
+    return np.array(
+        [digest(each.tobytes()) for run in slices(len(pixels), 512) for each in pixels[run]], np.uint64
+    )
 
 
 def _tracklets(split: Split, kept: Int[np.ndarray, " n"]) -> TrackletLabels | None:
@@ -81,13 +89,21 @@ def _tracklets(split: Split, kept: Int[np.ndarray, " n"]) -> TrackletLabels | No
     return TrackletLabels(numbers, None if split.times is None else spans[kept[np.sort(firsts)]])
 
 
-def load_source(dataset: Dataset, size: Size) -> Source:
+def load_source(dataset: Dataset, size: Size, by_pixels: bool = False) -> Source:
     split = _training_split(dataset)
     # Before the images are read too, since that can take minutes.
     _numbered_people(split, dataset.root)
     pixels, digests, rows, _ = read_all(split.paths, size, "reading the source")
     split = split.take(rows)
     people, cameras = _numbered_people(split, dataset.root), numbered(split.cameras, len(split))
+    if by_pixels:
+        order = np.lexsort((people, cameras, _pixel_digests(pixels)))
+        pixels, digests, cameras, people = (
+            rearrange(pixels, order),
+            digests[order],
+            cameras[order],
+            people[order],
+        )
     return Source(pixels, cameras, fingerprint(digests, cameras, people), people)
 
 

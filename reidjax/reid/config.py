@@ -1,6 +1,7 @@
 """The settings that every ReID method has."""
 
 from collections.abc import Callable
+from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -85,8 +86,12 @@ class ReidSettings(RunSettings):
     RETUNED = frozenset(
         [f"model.{name}" for name in ("height", "width", "branches", "pooling", "head_width", "head_weight")]
         + [f"{stage}.{name}" for stage in ("source", "target") for name in ("rate", "layer_decay")]
+        + ["order"]
     )
+    UNSTATED = MappingProxyType({"order": "files"})
 
+    order: Literal["pixels", "files"] = "pixels"
+    """What orders the images. `files` saves a streamed set a pass, but orders arrays unlike their files."""
     model: ModelSettings
     """The network and its input."""
     augment: Augmentation = Augmentation()

@@ -33,8 +33,8 @@ def experiment(
         # On a CPU the decoding needs the cores. A failure here is met again when the run embeds.
         if encoder.policy.platform != "cpu":
             meanwhile.submit(model.warm_up)
-        labelled = load_source(source_set, size) if source_set else None
-        unlabelled = load_target(adapted_to, size) if adapted_to else None
+        labelled = load_source(source_set, size, config.order == "pixels") if source_set else None
+        unlabelled = load_target(adapted_to, size, config.order == "pixels") if adapted_to else None
     test_set = target_set or source_set
     scored = test_set and (test_set.query.people is not None or test_set.gallery.people is not None)
     weights = config.model.weights

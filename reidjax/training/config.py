@@ -1,7 +1,8 @@
 """The settings that every method has."""
 
 import math
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 
@@ -61,6 +62,8 @@ class Checkpointing(Settings):
 class RunSettings(Settings):
     RETUNED: ClassVar[frozenset[str]] = frozenset()
     """The settings to which the named configs gave other values in version 1 of the work folder."""
+    UNSTATED: ClassVar[Mapping[str, Any]] = {}
+    """What a work folder that lacks a setting ran with, where that is not the default."""
 
     method: str
     """The training method: one of reidjax's by name, or a class of your own."""

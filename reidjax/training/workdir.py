@@ -145,7 +145,7 @@ class Workdir:
 
     def _keep_retuned_settings(self, names: Collection[str]) -> None:
         """The command that began an older run now means other defaults. The run keeps its own."""
-        stored, asked = flatten_dict(files.read_json(self._config)), flatten_dict(self.settings.model_dump())
+        stored, asked = flatten_dict(self._read_config()), flatten_dict(self.settings.model_dump())
         if stored["method",] == asked["method",] and self._version() < VERSION:
             kept = {key: value for key, value in stored.items() if ".".join(key) in names}
             self.settings = build(type(self.settings), unflatten_dict(asked | kept))
@@ -154,9 +154,12 @@ class Workdir:
     def _settings(self) -> dict[str, Any]:
         return self.settings.model_dump(mode="json")
 
+    def _read_config(self) -> dict[str, Any]:
+        return {**self.settings.UNSTATED, **files.read_json(self._config)}
+
     def _stored_settings(self) -> dict[str, Any]:
         """A setting that did not exist when the run began takes its default."""
-        return to_jsonable_python(whole(files.read_json(self._config), type(self.settings)).to_dict())
+        return to_jsonable_python(whole(self._read_config(), type(self.settings)).to_dict())
 
     def _refuse_changes(self, found: dict[str, Any], wanted: dict[str, Any], what: str) -> None:
         stored, asked = flatten_dict(found), flatten_dict(wanted)
