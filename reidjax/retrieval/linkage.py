@@ -28,7 +28,12 @@ class Dendrogram(NamedTuple):
 
 
 def average_linkage(
-    left: Float[np.ndarray, "n d"], right: Float[np.ndarray, "n d"], near: Edges, apart: Edges, least: float, sizes: np.ndarray | None = None
+    left: Float[np.ndarray, "n d"],
+    right: Float[np.ndarray, "n d"],
+    near: Edges,
+    apart: Edges,
+    least: float,
+    sizes: np.ndarray | None = None,
 ) -> Dendrogram:
     """Merges groups while the mean of `left[a] @ right[b]`, which must be symmetric, is at least `least`.
 
@@ -42,7 +47,9 @@ def average_linkage(
     while True:
         keys = np.setdiff1d(_keys(fresh, count), _keys(apart, count))
         fresh = np.array(np.divmod(keys, count))
-        found = [np.einsum("pd,pd->p", left[fresh[0, run]], right[fresh[1, run]]) for run in slices(len(keys), 512)]
+        found = [
+            np.einsum("pd,pd->p", left[fresh[0, run]], right[fresh[1, run]]) for run in slices(len(keys), 512)
+        ]
         edges, values = np.hstack([edges, fresh]), np.concatenate([values, *found])
         # A group's best is its first edge in this order, which also settles ties.
         order = np.flatnonzero(values >= least)
@@ -61,7 +68,12 @@ def average_linkage(
         into = np.arange(count)
         into[gone] = kept
         changed = np.isin(edges, edges[:, mutual]).any(0)
-        fresh, apart, edges, values = into[edges[:, changed]], into[apart], edges[:, ~changed], values[~changed]
+        fresh, apart, edges, values = (
+            into[edges[:, changed]],
+            into[apart],
+            edges[:, ~changed],
+            values[~changed],
+        )
 
 
 def _keys(edges: Edges, count: int) -> Int[np.ndarray, " edges"]:

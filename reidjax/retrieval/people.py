@@ -14,6 +14,7 @@ from reidjax.retrieval.centroids import camera_means, label_sums
 from reidjax.retrieval.clustering import dbscan
 from reidjax.retrieval.inputs import distinct_rows
 from reidjax.retrieval.neighbours import nearest_favouring_others
+from reidjax.retrieval.silhouette import silhouette
 from reidjax.retrieval.whitening import Vectors, explained_by, principal_components, whitening
 from reidjax.settings import Count, InnerShare, Settings
 from reidjax.vectors import unit_length
@@ -98,7 +99,7 @@ def find_people(features: Vectors, site: Site, settings: Clustering) -> People:
         everyone,
         _headcount(everyone, 2),
         _headcount(labels, LEAST_IMAGES),
-        _silhouette(units.pooled(whitened), labels[firsts]),
+        silhouette(units.pooled(whitened), labels[firsts]),
         share_across_cameras(labels, site.cameras) if site.cameras.any() else 1.0,
         round(k1 * units.frames),
     )
@@ -110,31 +111,12 @@ def _best_reach(k1: int, cluster: Clusterer, vectors: Vectors, units: int) -> in
     @functools.cache
     def merit(reach: int) -> float:
         handicap = 1 if reach == k1 else WIDER if reach > k1 else NARROWER
-        return _silhouette(vectors, cluster(reach)) / handicap
+        return silhouette(vectors, cluster(reach)) / handicap
 
     best = max((each for each in (k1, k1 // 2, k1 // 4) if each >= min(k1, LEAST_REACH)), key=merit)
     while best >= k1 and 2 * best <= min(MOST_REACH, units / 2) and merit(2 * best) > merit(best):
         best *= 2
     return best
-
-
-def _silhouette(vectors: Vectors, labels: Labels) -> float:
-    """The mean silhouette by cosine. An outlier's is 0."""
-    rows, sizes = np.flatnonzero(labels >= 0), np.bincount(labels + 1)[1:]
-    if np.count_nonzero(sizes) < 2:
-        return 0.0
-    means = label_sums(vectors, labels) / np.maximum(sizes, 1)[:, None].astype(np.float32)
-    sample = rows[:: 1 + len(rows) // 4000]
-    similarities, own, size = (
-        vectors[sample] @ means.T,
-        (np.arange(len(sample)), labels[sample]),
-        sizes[labels[sample]],
-    )
-    inside = (similarities[own] * size - 1) / np.maximum(size - 1, 1)
-    similarities[own] = -1
-    outside = similarities.max(1)
-    scores = (size > 1) * (inside - outside) / np.maximum(1 - np.minimum(inside, outside), 1e-6)
-    return float(scores.mean() * len(rows) / len(labels))
 
 
 def share_across_cameras(labels: Labels, cameras: Labels) -> float:

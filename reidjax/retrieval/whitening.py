@@ -30,6 +30,12 @@ def principal_components(vectors: Vectors, count: int) -> tuple[Vectors, Float[n
     return vectors @ axes.astype(np.float32), np.maximum(variances, 1e-12).astype(np.float32)
 
 
+def half_whitened(vectors: Vectors, count: int, ridge: float) -> Vectors:
+    """The principal components, each over the fourth root of its variance plus `ridge` times their mean."""
+    components, variances = principal_components(vectors, count)
+    return components / (variances + np.float32(ridge) * variances.mean()) ** 0.25
+
+
 def explained_by(vectors: Vectors, backgrounds: Float[np.ndarray, "n statistics"]) -> Vectors:
     """What the backgrounds predict of the rows, by ridge regression on radial basis functions.
 
