@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from reidjax.data.sources import Records
     from reidjax.retrieval.clustering import pseudo_labels
     from reidjax.retrieval.fusion import fuse_frames
+    from reidjax.retrieval.grouping import group_people
     from reidjax.retrieval.scores import evaluate_retrieval
     from reidjax.tracking.linking import link_tracklets
     from reidjax.tracking.tracker import Tracker
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate_retrieval",
     "fuse_frames",
     "get_config",
+    "group_people",
     "link_tracklets",
     "load",
     "pseudo_labels",
@@ -42,6 +44,7 @@ _HOMES = {
     "evaluate_retrieval": "reidjax.retrieval.scores",
     "fuse_frames": "reidjax.retrieval.fusion",
     "get_config": "reidjax.config",
+    "group_people": "reidjax.retrieval.grouping",
     "link_tracklets": "reidjax.tracking.linking",
     "load": "reidjax.api",
     "pseudo_labels": "reidjax.retrieval.clustering",

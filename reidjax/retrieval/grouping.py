@@ -26,10 +26,13 @@ COMPONENTS, WHITENED_FROM, WHITENING_PEOPLE = 256, 30, 100
 # Strangers' best matches lie at about the level of chance. These multiples of it are likely, and certain.
 LIKELY, CERTAIN = 1.15, 1.4
 LOWEST, HIGHEST = 0.5, 0.9
+PRIOR_PAIRS = 3
 # What a lone row scores in the silhouette: where everybody is seen again, and where nobody is.
 STRAY, ALONE = 0.0, 0.6
-# Past this head count the silhouette's peak is flat, so the middle of the cuts that come this near it is taken.
+# Past this head count the silhouette's peak is flat, so the middle of the cuts this near to it is taken.
 MANY, NEAR_PEAK = 20, 0.02
+# Sorting all pairs of so few rows takes less time than compiling a search.
+FEW_ROWS = 2000
 NOBODY_APART = np.empty((2, 0), int)
 
 
@@ -50,7 +53,7 @@ def group_people(features: ArrayLike, cameras: ArrayLike | None = None) -> Int[n
 def grouped(vectors: Vectors, cameras: Labels, apart: Edges) -> Labels:
     """`apart` holds pairs that are known to be two people.
 
-    A first grouping tells how many rows a person has and how many people there are, and a second one uses that.
+    A first grouping tells how many people there are and how many rows each has, and a second uses that.
     """
     if len(vectors) == 1:
         return np.zeros(1, int)
@@ -67,19 +70,27 @@ def grouped(vectors: Vectors, cameras: Labels, apart: Edges) -> Labels:
     labels = _best_cut(whitened, tree, float(STRAY + (ALONE - STRAY) * unmatched))
     # Runs of near copies make tight clusters of their own, which only their plain similarity joins.
     chance = _Chance(centred, apart)
-    while True:
-        people = labels.max() + 1
-        labels = merged(centred, labels, apart, chance.level(people, CERTAIN))
-        if labels.max() + 1 == people:
-            return labels
+    least = chance.level(1, CERTAIN)
+    unlike = linked_further(centred, labels, NOBODY_APART, least)
+    while (needed := chance.level(unlike.cut(least).max() + 1, CERTAIN)) > least:
+        least = needed
+    return linked_further(centred, labels, apart, least).cut(least)[labels]
 
 
-def merged(vectors: Vectors, labels: Labels, apart: Edges, least: float) -> Labels:
-    """Goes on merging the groups while the mean cosine between their rows is at least `least`."""
+def linked_further(vectors: Vectors, labels: Labels, apart: Edges, least: float) -> Dendrogram:
+    """The groups' own merges, while the mean cosine between their rows is at least `least`."""
     sizes = np.bincount(labels)
     means = label_sums(vectors, labels) / sizes[:, None].astype(np.float32)
-    near = _edges(nearest_within(unit_length(means), LEAST_NEIGHBOURS).indices)
-    return average_linkage(means, means, near, labels[apart], least, sizes).cut(least)[labels]
+    near = _edges(_nearest(unit_length(means), LEAST_NEIGHBOURS)[0])
+    return average_linkage(means, means, near, labels[apart], least, sizes)
+
+
+def _nearest(vectors: Vectors, count: int) -> tuple[Int[np.ndarray, "n k"], Float[np.ndarray, "n k"]]:
+    if len(vectors) > FEW_ROWS:
+        return nearest_within(vectors, count)[:2]
+    similarities = vectors @ vectors.T
+    lists = np.argsort(-similarities, axis=1)[:, :count]
+    return lists, np.take_along_axis(similarities, lists, 1)
 
 
 def _edges(lists: Int[np.ndarray, "n k"]) -> Edges:
@@ -94,15 +105,15 @@ def _locally_scaled(
     People in common clothes are near to many strangers, so they have to be nearer still to each other.
     Also returns each row's similarity to its nearest.
     """
-    found = nearest_within(vectors, 1 + max(reach, LEAST_NEIGHBOURS))
-    halves = found.similarities[:, 1 : 1 + reach].mean(1, keepdims=True) / 2
+    lists, similarities = _nearest(vectors, 1 + max(reach, LEAST_NEIGHBOURS))
+    halves = similarities[:, 1 : 1 + reach].mean(1, keepdims=True) / 2
     ones, views = np.ones_like(halves), np.eye(cameras.max() + 1, dtype=np.float32)[cameras]
     left, right = (
         np.hstack([vectors, -halves, ones, views]),
         np.hstack([vectors, ones, -halves, -BONUS * views]),
     )
-    near = _edges(found.indices[:, :LEAST_NEIGHBOURS])
-    return average_linkage(left, right, near, apart, -np.inf), found.similarities[:, 1]
+    near = _edges(lists[:, :LEAST_NEIGHBOURS])
+    return average_linkage(left, right, near, apart, -np.inf), similarities[:, 1]
 
 
 def _best_cut(vectors: Vectors, tree: Dendrogram, alone: float) -> Labels:
@@ -138,7 +149,8 @@ class _Chance:
         self._spread = np.sqrt(np.sum(unlike**2) / max(1, np.count_nonzero(unlike)))
         # Where a model sees everybody alike, those who were seen together show it.
         first, second = vectors[apart[:, :: 1 + apart.shape[1] // 2000]]
-        self._known = max(0.0, float(np.median((first * second).sum(1)))) if len(first) else 0.0
+        usual = max(0.0, float(np.median((first * second).sum(1)))) if len(first) else 0.0
+        self._known = usual * len(first) / (len(first) + PRIOR_PAIRS)
 
     def level(self, people: int, multiple: float) -> float:
         above = np.clip(multiple * self._spread * np.sqrt(2 * np.log(people)), LOWEST, HIGHEST)

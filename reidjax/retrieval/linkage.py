@@ -24,7 +24,7 @@ class Dendrogram(NamedTuple):
         """Labels from 0 up, in the order of their first rows."""
         first, second = self.merges[:, self.similarities >= least]
         graph = sparse.csr_array((np.ones(len(first), bool), (first, second)), shape=(self.rows, self.rows))
-        return connected_components(graph, directed=False)[1]
+        return connected_components(graph, directed=False)[1].astype(int)
 
 
 def average_linkage(

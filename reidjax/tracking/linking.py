@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from reidjax.data.records import members
 from reidjax.errors import UserError
 from reidjax.retrieval.centroids import camera_means
-from reidjax.retrieval.grouping import grouped, merged
+from reidjax.retrieval.grouping import grouped, linked_further
 from reidjax.retrieval.inputs import checked_features, checked_labels
 from reidjax.retrieval.linkage import Edges
 from reidjax.vectors import unit_length
@@ -44,7 +44,7 @@ def link_tracklets(
     if threshold is None:
         return grouped(vectors, seen_by, apart)
     centred = unit_length(vectors - camera_means(vectors, seen_by, CAMERA_PRIOR, 0)[seen_by])
-    return merged(centred, np.arange(len(vectors)), apart, threshold)
+    return linked_further(centred, np.arange(len(vectors)), apart, threshold).cut(threshold)
 
 
 def _seen_together(cameras: Int[np.ndarray, " n"], times: Float[np.ndarray, "n 2"]) -> Edges:
