@@ -7,17 +7,19 @@ reidjax evaluate runs/convnet LABELLED --backbone examples/own_backbone.py
 import flax.linen as nn
 
 import reidjax
+from reidjax.keypoints.networks.layers import fold
+from reidjax.nn.layers import conv
 
 
 class ConvNet(reidjax.OwnBackbone):
     width: int = 64
     stride: int = 8
 
-    def module(self, dtype):
+    def module(self, policy):
+        # `conv` is `nn.Conv` with quick gradients on a CPU, and `fold` halves the height and the width.
         layers = []
-        # Each convolution halves the height and the width.
         for _ in range(self.stride.bit_length() - 1):
-            layers += [nn.Conv(self.width, (3, 3), 2, dtype=dtype), nn.GroupNorm(8), nn.relu]
+            layers += [lambda x: fold(x, 2), conv(self.width, policy), nn.GroupNorm(8), nn.relu]
         return nn.Sequential(layers)
 
 

@@ -115,7 +115,7 @@ def test_a_backbone_of_ones_own_is_checked_and_takes_pretrained_weights():
         stride: int = 8
         statistics: bool = False
 
-        def module(self, dtype):
+        def module(self, policy):
             return nn.Sequential([nn.Conv(3, (8, 8), 8), *[nn.BatchNorm(False)] * self.statistics])
 
         def initial(self, params):

@@ -36,12 +36,12 @@ class OwnBackbone(Settings):
         super().__init_subclass__(**options)
         _DEFINED[cls.__name__] = cls
 
-    def module(self, dtype: str) -> nn.Module:
+    def module(self, policy: Policy) -> nn.Module:
         """A Linen module from normalised images `(n, h, w, 3)` to `(n, h / stride, w / stride, width)`.
 
-        `dtype` is the one that the run's `precision` asks for in matmuls.
+        `policy.dtype` is the dtype for matmuls. The layers in `reidjax.nn.layers` take the policy whole.
         """
-        raise UserError(f"The backbone {type(self).__name__} needs a method module(self, dtype).")
+        raise UserError(f"The backbone {type(self).__name__} needs a method module(self, policy).")
 
     def initial(self, params: Params) -> Params:
         """The module's parameters at the start of training. Override it to put in pretrained ones."""
@@ -84,7 +84,7 @@ class _Network(nn.Module):
         self, images: jax.Array, windows: Sequence[Window], drop_path: DropPath | None = None
     ) -> list[Features]:
         shape, stride = self.shape, self.shape.stride
-        module = shape.module(self.policy.dtype).copy(parent=self, name="module")
+        module = shape.module(self.policy).copy(parent=self, name="module")
         count, height, width, _ = images.shape
         cells = images.reshape(count, height // stride, stride, width // stride, stride, 3)
         outputs = []
