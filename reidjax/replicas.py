@@ -37,8 +37,8 @@ def replicate(tree: Tree) -> Tree:
     there = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
     if there:
         there = _with_device_axis(jax.device_put(there, sharding.update(spec=PartitionSpec())))
-    return structure.unflatten(
-        there[index] if index in there else copies(leaf) for index, leaf in enumerate(leaves)
+    return jax.tree.unflatten(
+        structure, [there[index] if index in there else copies(leaf) for index, leaf in enumerate(leaves)]
     )
 
 

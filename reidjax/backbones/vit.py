@@ -160,7 +160,7 @@ class ViT(nn.Module):
             stacked = jax.tree.map(
                 lambda *each: jnp.stack(each), *(self.variables["params"][name] for name in names)
             )
-            apply = block(parent=None).apply
+            apply: Any = block(parent=None).apply
             x, _ = jax.lax.scan(
                 lambda x, own: (apply({"params": own[0]}, x, own[1]), None), x, (stacked, kept)
             )

@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--link-threshold",
         metavar="T",
         type=float,
-        help="the least similarity that links (default: 0.5 to 0.8, by how alike strangers look)",
+        help="a fixed least cosine that links (default: the head count that fits the tracklets best)",
     )
     add("--video", action="store_true", help="also write DIR/NAME.tracks.mp4, with numbered boxes")
     add("--crops", action="store_true", help="also write DIR/crops, ready to be --target")

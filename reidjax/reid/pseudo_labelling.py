@@ -39,7 +39,7 @@ def embed(model: ReidModel, pixels: Pixels) -> Embedded:
 
 @jax.jit
 def _normalised(neck: Tree, features: Array) -> Array:
-    return jax.nn.standardize(features, 0, epsilon=NECK_EPS, algorithm="stable") * neck["scale"]
+    return jax.nn.standardize(features, 0, variance=features.var(0), epsilon=NECK_EPS) * neck["scale"]
 
 
 def pseudo_label(

@@ -21,7 +21,7 @@ from reidjax.reid.evidence import Evidence
 from reidjax.reid.losses.contrast import proxy_losses, refreshed
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.model import ReidModel
-from reidjax.reid.proxies import assign_proxies, memory_of
+from reidjax.reid.proxies import Features, assign_proxies, memory_of
 from reidjax.reid.pseudo_labelling import check, round_metrics
 from reidjax.reid.survey import Survey
 from reidjax.retrieval import people
@@ -96,7 +96,8 @@ class ContrastStage(EncoderStage):
     def begin_round(self, index: int, state: StageState) -> Round:
         model, before, cameras = self.model(state), state.host, self.target.cameras
         embedded, host = self.survey.people(model, self._eps_share(index, before))
-        features, labels, count = embedded.normalised, host["labels"], int(host["supported"])
+        features: Features = embedded.normalised
+        labels, count = host["labels"], int(host["supported"])
         host |= check(labels, before)
         if index == 0:
             (calibrated, features), evidence = self.survey.calibrate(model, embedded, host)
