@@ -18,6 +18,9 @@ Features = Float[np.ndarray, "n d"]
 # Log odds of a perfect similarity, and what each multiple of one person's usual distance takes off.
 BEST, SLOPE = 12.0, 5.5
 LEAST_DISTANCE = 0.1
+# Usual distances, and the unit that each gives. By a weak model's own, strangers, who are about 1 apart,
+# would pass for one person. A short unit splits tracks instead, which linking can mend.
+UNITS = (0.0, 0.45, 0.55), (0.0, 0.45, 0.29)
 MEAN_SECONDS = 10.0
 WEAK_WEIGHT = 0.1
 SHRINKAGE = 0.5
@@ -45,7 +48,8 @@ class Appearance:
     @_on_one_thread
     def log_odds(self, first: Features, second: Features) -> Float[np.ndarray, "n m"]:
         """That two features, or means of features, show one person."""
-        return BEST - SLOPE * (1 - self._projected(first) @ self._projected(second).T) / self._usual
+        unit = np.interp(self._usual, *UNITS)
+        return BEST - SLOPE * (1 - self._projected(first) @ self._projected(second).T) / unit
 
     def _projected(self, features: Features) -> Features:
         return unit_length((features - self._mean) @ self._whitening)
