@@ -20,13 +20,11 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from sklearn.metrics.cluster import pair_confusion_matrix
 
 import reidjax
 from reidjax.cli.tables import table
 from reidjax.data.frames import cut_out
 from reidjax.data.readers.layouts import read_dataset
-from reidjax.data.records import members
 from reidjax.data.synthetic.scene import write_scene
 from reidjax.reid.people_page import Seen, write_people_page
 from reidjax.tracking.cameras import open_cameras
@@ -117,23 +115,6 @@ def pets(arguments, scratch):
 def mot15(arguments, scratch):
     """The held-out half of MOT15, without frames."""
     compare(opened([arguments.data / "mot15" / name for name in HELD_OUT]), None, scratch, [1])
-
-
-def market(arguments, scratch):
-    """Linking Market-1501's test tracklets, one per person and camera, with no times."""
-    gallery = read_dataset(arguments.data / "market1501").gallery
-    gallery = gallery.take(np.flatnonzero(gallery.people > 0))
-    features = reidjax.load(arguments.model).embed(gallery.paths)
-    groups = members(gallery.people * 100 + gallery.cameras)
-    fused, firsts = [reidjax.fuse_frames(features[group]) for group in groups], [group[0] for group in groups]
-    rows = []
-    for options in ({}, {"threshold": 0.4}, {"threshold": 0.5}, {"threshold": 0.6}, {"threshold": 0.7}):
-        labels = reidjax.link_tracklets(fused, gallery.cameras[firsts], **options)
-        (_, wrong), (missed, right) = pair_confusion_matrix(gallery.people[firsts], labels)
-        shares = (f"{100 * right / (right + errors):.1f}" for errors in (wrong, missed))
-        rows.append([str(options.get("threshold", "default")), *shares, str(labels.max() + 1)])
-    print(f"{len(groups):,} tracklets of {len(set(gallery.people))} people")
-    print(table(["threshold", "precision", "recall", "people"], rows))
 
 
 def source_only(demo):
@@ -271,12 +252,12 @@ def page(arguments, scratch):
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (pets, mot15, market, scene, loop, video, site, hour, page)}
+    parts = {part.__name__: part for part in (pets, mot15, scene, loop, video, site, hour, page)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("--demo", type=Path, default=Path("runs/demo"))
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:4])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:3])
     parser.add_argument("--share", type=float, default=1, help="of the footage in video, site and hour")
     arguments = parser.parse_args()
     for name in arguments.parts:
