@@ -52,18 +52,18 @@ def scores(people, labels):
     return f1, (labels.max() + 1) / len(set(people))
 
 
+def draw(features, people, cameras, count, seed):
+    rows = np.isin(people, np.random.default_rng(seed).permutation(np.unique(people))[:count])
+    return features[rows], people[rows], cameras[rows]
+
+
 def print_table(features, people, cameras):
     print(f"| People | {' | '.join(map(str, DRAWS))} |\n{'|---' * (1 + len(DRAWS))}|")
     for name, case in CASES.items():
         cells = []
         for count, draws in DRAWS.items():
-            drawn = (
-                np.random.default_rng(seed).permutation(np.unique(people))[:count] for seed in range(draws)
-            )
-            sites = (np.isin(people, each) for each in drawn)
-            f1, found = np.mean(
-                [scores(*case(features[rows], people[rows], cameras[rows])) for rows in sites], 0
-            )
+            sites = (draw(features, people, cameras, count, seed) for seed in range(draws))
+            f1, found = np.mean([scores(*case(*site)) for site in sites], 0)
             cells.append(f"{f1:.1f}, {found:.2f}")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -1,10 +1,10 @@
 """Tracking scores and speeds, beside the motion-only trackers of the `trackers` package.
 
-    python benchmarks/tracking.py MODEL DATA --demo runs/demo [--parts pets mot15 market scene ...]
+    python benchmarks/tracking.py MODEL DATA --demo runs/demo [--parts pets mot15 scene ...]
 
 DATA holds pets09-s2l1, mot15 and market1501. The synthetic parts scene and loop take their models from the
 work folder of `reidjax demo`. The parts video, site and hour run the one command from the default
-weights. All but the first four are slow, and run only when named.
+weights. All but the first three are slow, and run only when named.
 """
 
 import argparse

@@ -23,13 +23,17 @@ from reidjax.cli import main
 # A prime count of steps makes each one a call: it is logged, and the run can stop after it.
 STEADY = {"target.optimiser": "sgd", "target.steps": 23, "target.passes": "none"}
 SHORT = {"target.optimiser": "sgd", "target.rounds": 1}
+NOISE = {"model.drop_path": 0.3, "augment.grayscale": 0.3, "augment.zoom": 0.2}
 SETTINGS = {
-    "adapt": STEADY,
-    "vitreid": SHORT,
-    "adversarial": SHORT,
+    "adapt": STEADY | NOISE,
+    "vitreid": SHORT | NOISE,
+    "adversarial": SHORT | NOISE,
     "regcyclegan": SHORT | {"detection.sharpen": "none"},
-    "supervised": {"source.optimiser": "sgd", "source.rounds": 1},
+    "supervised": {"source.optimiser": "sgd", "source.rounds": 1} | NOISE,
 }
+# Two hosts compile everything twice, so the methods that do nothing between rounds get four devices alone.
+ON_ONE_HOST, ON_TWO_HOSTS = ("adapt", "adversarial", "supervised"), ("adapt", "vitreid", "regcyclegan")
+SCRIPT = Path(__file__).with_name("several_commands.py")
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +66,8 @@ def hosts():
         for index, ((first, status), *rest) in enumerate(scripts):
             commands = json.dumps([([*first, "--distributed"], status), *rest])
             place = {"JAX_NUM_PROCESSES": str(len(scripts)), "JAX_PROCESS_ID": str(index)}
-            script = Path(__file__).with_name("several_commands.py")
             place["JAX_COORDINATOR_ADDRESS"] = address
-            started.append(spawn([script, commands], 2, **place))
+            started.append(spawn([SCRIPT, commands], 2, **place))
             started[-1].place = place
         return started[-len(scripts) :]
 
@@ -101,15 +104,17 @@ def listening(process):
 
 
 def test_four_devices_agree_with_one_and_open_no_port(words, alone, tmp_path):
-    process = spawn(["-m", "reidjax", *words("adapt", tmp_path)], devices=4)
-    wait_for(tmp_path, "events*", process)
+    script = [(words(method, tmp_path / method), 0) for method in ON_ONE_HOST]
+    process = spawn([SCRIPT, json.dumps(script)], devices=4)
+    wait_for(tmp_path / "adapt", "events*", process)
     assert listening(process) == []
     finish(process)
-    assert_same_run(alone / "adapt", tmp_path)
+    for method in ON_ONE_HOST:
+        assert_same_run(alone / method, tmp_path / method)
 
 
-def test_two_hosts_agree_with_one_on_every_method(words, alone, tmp_path, hosts, command, monkeypatch):
-    script = [(words(method, tmp_path / method), 0) for method in SETTINGS]
+def test_two_hosts_agree_with_one(words, alone, tmp_path, hosts, command, monkeypatch):
+    script = [(words(method, tmp_path / method), 0) for method in ON_TWO_HOSTS]
     pair = hosts(script, script)
     wait_for(tmp_path / "adapt", "events*", *pair)
     # A second launch, as gcloud makes when a connection drops, must not get as far as the coordinator.
@@ -122,7 +127,7 @@ def test_two_hosts_agree_with_one_on_every_method(words, alone, tmp_path, hosts,
     assert "The model is in" in out and "round 2/2" in err
     assert not any(word in "".join(others) for word in ("mAP", "round", "images", "step"))
     assert len(metrics(tmp_path / "adapt")["rounds"]) == 2
-    for method in SETTINGS:
+    for method in ON_TWO_HOSTS:
         assert metrics(tmp_path / method)["devices"].startswith("4 ×")
         assert len(list((tmp_path / method).glob("events*"))) == 1
         assert_same_run(alone / method, tmp_path / method)
