@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from reidjax.data.readers.layouts import read_dataset
 from reidjax.reid import people_page
 from reidjax.reid.embedder import Embedder
 from reidjax.tracking import adaptation, pictures
+from reidjax.tracking.detectors import detection
 from reidjax.tracking.footage.mot import read_rows
 from reidjax.tracking.footage.video import Video
 from reidjax.training.stage import Collapse
@@ -138,6 +140,61 @@ def test_search_ranks_people_with_their_cameras_and_times(track, command, colour
     assert "not a tracking result" in track(MODEL, "door", status=2).err
 
 
+def test_search_reads_edited_times_or_names_the_row(track, command, colours):
+    track(MODEL, film("door", VISITS[:2]))
+
+    def search(*rows, status=0):
+        Path("out/tracks.csv").write_text("\n".join(["person;camera;tracklet;start;end", *rows]))
+        return command("search", MODEL, "--gallery=out", "--query=door/1.png", status=status)
+
+    for row in ("1;door;1,0;1.200,5;1 260", "1;door;1;1,200.5;1,260", "1;door;1;1200,500;1260,000"):
+        assert search(row).out.endswith("door 20:00–21:00\n")
+    assert search("1;door;1;1,200;2,400").out.endswith("door 0:01–0:03\n")
+    assert "1,200 in out/tracks.csv could be read in two ways" in search("1;door;1;5;1,200", status=2).err
+    for row in (";door;2;0;1", "2;door;1;0;1", "2;door;2;0:01;0:02", "2;door;2;9;1"):
+        assert str(row.split(";")) in search("1;door;1;0;1", row, status=2).err
+
+
+def test_corrected_people_and_the_other_commands_page_are_never_replaced(track, command, colours):
+    track(MODEL, film("door", VISITS[:3]))
+    group = "group", MODEL, "out/people", "--out"
+    assert "`reidjax track`" in command(*group, "out", status=2).err
+    command(*group, "sorted")
+    assert "`reidjax group`" in command("track", MODEL, "door", "--out=sorted", status=2).err
+    for file, old, new in (("out/tracks.csv", b"\n2,", b"\n1,"), ("sorted/people.csv", b",2\r", b",1\r")):
+        Path(file).write_bytes(Path(file).read_bytes().replace(old, new))
+    assert "has corrected people" in track(MODEL, "door", status=2).err
+    assert "not a grouping" in command(*group, "sorted", status=2).err
+
+
+def test_group_keeps_lookalikes_apart_who_were_seen_at_once(track, command, colours):
+    track(MODEL, film("door", [("red", 1, 10, 10), ("red", 1, 10, 80)]))
+    assert "Found 2 people" in command("group", MODEL, "out/people", "--out=sorted").out
+
+
+def test_adaptation_knows_footage_and_detectors_by_their_contents(track, colours, monkeypatch):
+    seen = []
+
+    def run(_, inputs, cut):
+        seen.append(json.dumps(inputs))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(adaptation.Adaptation, "run", run)
+    monkeypatch.setattr(detection, "OnnxDetector", lambda path, _: SimpleNamespace(identity=path.read_text()))
+    Path("door").mkdir()
+    for colour, weights in (("red", "old"), ("red", "old"), ("blue", "old"), ("blue", "new")):
+        for frame in (1, 2):
+            Image.new("RGB", (8, 8), colour).save(f"door/{frame}.bmp")
+        Path("a.onnx").write_text(weights)
+        track(MODEL, "door", "--adapt", "--detector=a.onnx", status=130)
+    assert seen[0] == seen[1] and len(set(seen)) == 3
+    # Neither slip may reach adaptation, which would discard its work.
+    assert "ONNX" in track(MODEL, "door", "--adapt", "--detector=door/1.bmp", status=2).err
+    Path("out/detections").mkdir()
+    Path("out/detections/door.txt").write_text("mine")
+    assert "is in use" in track(MODEL, "door", "--adapt", "--detector=a.onnx", status=2).err
+
+
 def test_repeating_replaces_its_own_crops_and_no_other_file(track, colours):
     track(MODEL, film("door"), "--crops")
     for folder in ("crops", "people"):
@@ -197,6 +254,15 @@ def test_slips_in_the_words_are_named(track):
     assert "Add --adapt" in track(MODEL, "door", "--config.seed=1", status=2).err
     assert "no setting" in track("door", "--config.sead=1", status=2).err
     assert not Path("out").exists()
+
+
+def test_footage_that_holds_its_own_results_is_not_taken_for_the_model(track, colours, monkeypatch):
+    monkeypatch.setattr(adaptation.Adaptation, "run", lambda *_: (Colours(), ""))
+    words = film("out", VISITS[:1]), film("hall", VISITS[:1])
+    monkeypatch.setattr(adaptation.Adaptation, "_earlier_state", lambda _: {})
+    shutil.copytree(MODEL, "out/model", ignore=shutil.ignore_patterns("model"))
+    Path("out/adaptation").mkdir()
+    assert list(json.loads(track(*words, "--json").out)["cameras"]) == ["out", "hall"]
 
 
 def test_group_numbers_people_whom_no_later_run_takes_for_labels(command, colours):

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     os.makedirs(groups.folder, exist_ok=True)
     gallery = embed_gallery(model, paths, cameras)
     labels = gallery_labels(arguments.images, arguments.folders, arguments.pattern)
-    people = people_of(gallery, [labels(path).tracklet for path in gallery.paths])
+    people = people_of(gallery, [labels(path) for path in gallery.paths])
     groups.write(gallery, people, {"Model": arguments.model, "Images": arguments.images})
     found = f"{counted(people.max(), 'person', 'people')} in {counted(len(people), 'image')}"
     print(f"Found {found}: see {groups.page} and {groups.table}")

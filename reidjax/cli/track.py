@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reidjax.cli.options import add_precision
-from reidjax.cli.tables import table
+from reidjax.cli.tables import printable, table
 from reidjax.errors import UserError
 
 COUNTS = ("frames", "boxes", "people")
@@ -128,10 +128,16 @@ def _model_and_footage(arguments: argparse.Namespace) -> tuple[str | None, list[
     from reidjax.tracking.cameras import is_footage
 
     first, rest = arguments.model, arguments.footage or []
-    is_model = first and (find_model(first) or is_onnx(first))
-    if first is None or (is_model and not rest and not is_footage(Path(first).expanduser())):
-        raise UserError("Name the footage: a video file or a folder of frames for each camera.")
-    if rest and (is_model or not is_footage(Path(first).expanduser())):
+    unnamed = UserError("Name the footage: a video file or a folder of frames for each camera.")
+    if first is None:
+        raise unnamed
+    path = Path(first).expanduser()
+    is_model = find_model(first) or is_onnx(first)
+    if is_model and not rest and not is_footage(path):
+        raise unnamed
+    # Footage that is its own --out holds a model once the command has run.
+    repeated = (path / "adaptation").is_dir() and path.resolve() == Path(arguments.out).expanduser().resolve()
+    if rest and ((is_model and not repeated) or not is_footage(path)):
         return first, rest
     return None, [first, *rest]
 
@@ -143,7 +149,7 @@ def _described(summary: dict[str, Any], out: Path) -> str:
     scores = SCORES if any("hota" in facts for _, facts in named) else ()
     rows = [
         [
-            name,
+            printable(name),
             *(f"{facts[key]:,}" if key in facts else "" for key in COUNTS),
             *(f"{facts[key.lower()]:.1f}" if key.lower() in facts else "" for key in scores),
         ]

@@ -29,6 +29,7 @@ class Labels(NamedTuple):
     person: str = ""
     camera: str = ""
     tracklet: str = ""
+    time: str = ""
 
 
 def gallery_labels(
@@ -40,7 +41,7 @@ def gallery_labels(
     with suppress(UserError, OSError):
         dataset = read_dataset(name, folders, pattern) if name else None
         for split in (getattr(dataset, each) for each in SPLITS if dataset):
-            columns = [split.people, split.cameras, split.tracklets]
+            columns = [split.people, split.cameras, split.tracklets, split.times]
             for row, path in enumerate(split.paths):
                 cells = ("" if column is None else str(column[row]) for column in columns)
                 known[os.path.abspath(str(path))] = Labels(*cells)

@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from reidjax.data.records import members
 from reidjax.threads import slices
 
 Labels = Int[np.ndarray, " n"]
@@ -74,6 +75,18 @@ def average_linkage(
             edges[:, ~changed],
             values[~changed],
         )
+
+
+def seen_together(cameras: Labels, times: Float[np.ndarray, "n 2"]) -> Edges:
+    """Each tracklet with those that start in its camera before it ends."""
+    pairs = [np.empty((2, 0), int)]
+    for rows in members(cameras):
+        rows = rows[np.argsort(times[rows, 0], kind="stable")]
+        later = np.searchsorted(times[rows, 0], times[rows, 1], "right") - np.arange(len(rows)) - 1
+        first = np.repeat(np.arange(len(rows)), later)
+        second = first + 1 + np.arange(len(first)) - (later.cumsum() - later)[first]
+        pairs.append(rows[np.stack([first, second])])
+    return np.hstack(pairs)
 
 
 def _keys(edges: Edges, count: int) -> Int[np.ndarray, " edges"]:

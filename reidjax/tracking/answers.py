@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from reidjax import files
-from reidjax.data.readers.manifests import PEOPLE_PAGE, read_table, write_table
+from reidjax.data.readers.manifests import GROUPED, PEOPLE_PAGE, read_table, write_table
 from reidjax.errors import UserError
 from reidjax.reid.embedder import Embedder
 from reidjax.reid.gallery import embed_gallery
@@ -20,6 +20,7 @@ from reidjax.report.page import is_page
 from reidjax.retrieval.embeddings import Embeddings
 from reidjax.retrieval.search import Matches
 from reidjax.tracking.crops import MANIFEST, earlier_crops
+from reidjax.tracking.footage.cells import decimal_mark, number
 
 
 class Sighting(NamedTuple):
@@ -104,7 +105,15 @@ class Answers:
         """Refuses to replace anything but earlier answers."""
         files.check_replaceable(self.table, "a tracking result", _is_table)
         files.check_replaceable(self.page, "a page", is_page)
-        earlier_crops(self.crops)
+        if self.page.exists() and (self.folder / GROUPED).exists() and not self.crops.exists():
+            raise UserError(f"{self.page} shows the people of `reidjax group`. Choose another --out.")
+        predicted = {row.get("tracklet"): row.get("predicted_person") for row in earlier_crops(self.crops)}
+        rows = read_table(self.table, "tracklet") if files.size(self.table) else []
+        if any(predicted.get(row["tracklet"], row["person"]) != row["person"] for row in rows):
+            raise UserError(
+                f"{self.table} has corrected people, and would be overwritten. "
+                "Move it, or choose another --out."
+            )
 
     def write(self, sightings: Sequence[Sighting], cameras: Sequence[str]) -> None:
         ordered = sorted(sightings, key=lambda each: (each.person, each.start, each.tracklet))
@@ -118,18 +127,14 @@ class Answers:
 
     def read(self) -> Archive:
         """Rows and crops that the user has deleted are left out."""
-        try:
-            sightings = list(map(_sighting, read_table(self.table, "tracklet")))
-            of_tracklet = {str(each.tracklet): each for each in sightings}
-            listed = read_table(self.crops / MANIFEST, "path")
-            crops = {self.crops / row["path"]: of_tracklet.get(row["tracklet"]) for row in listed}
-        except UserError:
-            raise
-        except (KeyError, ValueError) as error:
-            raise UserError(
-                f"{self.table} or {self.crops / MANIFEST} lacks a column or a number ({error}). "
-                "Restore it, or run `reidjax track` again."
-            ) from None
+        sightings = _sightings(self.table)
+        of_tracklet = {str(each.tracklet): each for each in sightings}
+        listed = read_table(self.crops / MANIFEST, "tracklet")
+        crops = {
+            self.crops / row["path"]: of_tracklet.get(row.get("tracklet", ""))
+            for row in listed
+            if row.get("path")
+        }
         kept = {str(path): each for path, each in crops.items() if each and path.exists()}
         if not kept:
             raise UserError(
@@ -142,9 +147,27 @@ def _is_table(file: IO[bytes]) -> bool:
     return bool(_AS_WRITTEN.fullmatch(file.read()))
 
 
-def _sighting(row: dict[str, str]) -> Sighting:
-    start, end = (float(row[name].replace(",", ".")) for name in ("start", "end"))
-    if not math.isfinite(start + end):
-        raise ValueError(f"{start} to {end}")
-    person = int(row["person"]) if row["person"].isdecimal() else row["person"]
-    return Sighting(person, row["camera"], int(row["tracklet"]), start, end, row.get("crop", ""))
+def _sightings(table: Path) -> list[Sighting]:
+    rows = read_table(table, "tracklet")
+    times = [row.get(name, "") for row in rows for name in ("start", "end")]
+    try:
+        # Times are written with three decimals, which alone would look like grouped thousands.
+        mark = "," if all(re.fullmatch(r"\d+,\d{3}", each) for each in times) else decimal_mark(times)
+    except ValueError as doubtful:
+        raise UserError(
+            f"The time {doubtful} in {table} could be read in two ways. Write it with a decimal point."
+        ) from None
+    sightings: dict[int, Sighting] = {}
+    for row in rows:
+        person, camera, tracklet, start, end, crop = (row.get(name, "") for name in Sighting._fields)
+        try:
+            key, span = int(number(tracklet, mark)), (number(start, mark), number(end, mark))
+        except (ValueError, OverflowError):
+            key, span = 0, (math.nan, math.nan)
+        if not (person and camera and 0 <= span[0] <= span[1] < math.inf) or key in sightings:
+            raise UserError(
+                f"{table} has the row {[person, camera, tracklet, start, end]}. Each needs a person, "
+                "a camera, a tracklet of its own, and a start and an end in seconds. Mend it, or delete it."
+            )
+        sightings[key] = Sighting(int(person) if person.isdecimal() else person, camera, key, *span, crop)
+    return list(sightings.values())

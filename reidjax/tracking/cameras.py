@@ -1,6 +1,5 @@
 """What the user names, opened and checked before any work begins."""
 
-import hashlib
 import math
 import re
 from collections.abc import Sequence
@@ -10,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from reidjax import progress
-from reidjax.data.images import VIDEO_SUFFIXES
+from reidjax.data.images import VIDEO_SUFFIXES, fingerprint
 from reidjax.data.readers.folders import hidden, subfolders
 from reidjax.errors import UserError
 from reidjax.extras import require
+from reidjax.tracking.digests import digest_of
 from reidjax.tracking.footage.classes import LABELS, OTHER, PEDESTRIAN
 from reidjax.tracking.footage.frames import Footage
 from reidjax.tracking.footage.mot import MotRows, is_result, read_rows
@@ -38,11 +38,11 @@ class Camera:
     warnings: Sequence[str] = ()
     detections_file: Path | None = None
 
-    def fingerprint(self) -> list[object]:
-        """What tells this footage and its detections from others, without reading the footage."""
-        rows = self.detections
-        found = rows and hashlib.sha256(np.column_stack(rows).tobytes()).hexdigest()
-        return [self.name, self.footage.frame_rate, self.footage.length, self.footage.sizes(), found]
+    def fingerprint(self) -> str:
+        """Sizes would not do: a recorder's files and uncompressed frames all have one size."""
+        footage, rows = self.footage, self.detections
+        found = rows and fingerprint(*rows)
+        return digest_of(footage.files(), self.name, footage.frame_rate, footage.length, found)
 
 
 def is_footage(path: Path) -> bool:

@@ -69,7 +69,7 @@ class TrackingJob:
 
         Footage without pictures needs no model.
         """
-        self._claim()
+        self._prepare(detection)
         tracked: list[Tracked] = []
         try:
             mistakes = self._follow(model, detection, tracked)
@@ -80,7 +80,7 @@ class TrackingJob:
 
     def adapt_and_run(self, adaptation: "Adaptation", detection: Detection | None = None) -> dict[str, Any]:
         """As `run`, with the model that `adaptation` makes from a first pass over the footage."""
-        self._claim()
+        detector = self._prepare(detection)
 
         def cut(model: Embedder) -> int:
             tracked: list[Tracked] = []
@@ -94,16 +94,18 @@ class TrackingJob:
                         replay(each, own, {crops: Choice(each.tracklets, self.min_score).few()})
             return len({row[2] for row in crops.rows})
 
-        detector = detection and [detection.name, detection.rate]
         inputs = [[camera.fingerprint() for camera in self.cameras], detector, self.min_score, self.online]
         model, decision = adaptation.run(inputs, cut)
         progress.say(f"the model is {decision}")
         return self.run(model, detection) | {"model": str(adaptation.model), "adaptation": decision}
 
-    def _claim(self) -> None:
+    def _prepare(self, detection: Detection | None) -> list[object]:
+        """Fails before the work, and before any is discarded. Returns what the detector's boxes depend on."""
+        undetected = [camera.name for camera in self.cameras if camera.detections is None]
+        detector = detection.prepare(undetected) if detection else []
         self.out.mkdir(parents=True, exist_ok=True)
-        # A folder that cannot be written to should fail before the work.
         tempfile.TemporaryFile(dir=self.out).close()
+        return detector
 
     def _follow(
         self, model: Embedder | None, detection: Detection | None, tracked: list[Tracked], first: bool = False

@@ -1,15 +1,14 @@
 """Tracklets of many cameras grouped into people."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from reidjax.data.records import members
 from reidjax.errors import UserError
 from reidjax.retrieval.centroids import camera_means
 from reidjax.retrieval.grouping import grouped, linked_further
 from reidjax.retrieval.inputs import checked_features, checked_labels
-from reidjax.retrieval.linkage import Edges
+from reidjax.retrieval.linkage import seen_together
 from reidjax.vectors import unit_length
 
 CAMERA_PRIOR = 10
@@ -40,20 +39,8 @@ def link_tracklets(
         )
     if threshold is not None and not 0 < threshold <= 1:
         raise UserError(f"The threshold for linking must lie above 0 and at most at 1, not {threshold}.")
-    apart = _seen_together(seen_by, times)
+    apart = seen_together(seen_by, times)
     if threshold is None:
         return grouped(vectors, seen_by, apart)
     centred = unit_length(vectors - camera_means(vectors, seen_by, CAMERA_PRIOR, 0)[seen_by])
     return linked_further(centred, np.arange(len(vectors)), apart, threshold).cut(threshold)
-
-
-def _seen_together(cameras: Int[np.ndarray, " n"], times: Float[np.ndarray, "n 2"]) -> Edges:
-    """Each tracklet with those that start in its camera before it ends."""
-    pairs = []
-    for rows in members(cameras):
-        rows = rows[np.argsort(times[rows, 0], kind="stable")]
-        later = np.searchsorted(times[rows, 0], times[rows, 1], "right") - np.arange(len(rows)) - 1
-        first = np.repeat(np.arange(len(rows)), later)
-        second = first + 1 + np.arange(len(first)) - (later.cumsum() - later)[first]
-        pairs.append(rows[np.stack([first, second])])
-    return np.hstack(pairs)

@@ -1,7 +1,7 @@
 """From a camera's frames to its detections: which detector, which frames, and what was saved earlier."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ from reidjax.tracking.boxes import Detections, with_square_pixels
 from reidjax.tracking.detectors.detr import DetrDetector
 from reidjax.tracking.detectors.onnx import OnnxDetector
 from reidjax.tracking.detectors.protocol import Detector
-from reidjax.tracking.detectors.saved import SavedDetections
+from reidjax.tracking.detectors.saved import SavedDetections, check_replaceable
 from reidjax.tracking.detectors.transformers import TransformersDetector
 from reidjax.tracking.footage.frames import Frame
 
@@ -73,12 +73,21 @@ class Detection:
         except ValueError:
             return TransformersDetector(name, folder, least)
 
+    def prepare(self, cameras: Sequence[str]) -> list[object]:
+        """Refuses now what would fail at one of these cameras. Returns what their detections depend on."""
+        for camera in cameras:
+            check_replaceable(self._file(camera))
+        return [self.detector.identity, self.rate or RATE] if cameras else []
+
+    def _file(self, camera: str) -> Path:
+        return self.folder / f"{camera}.txt"
+
     def run(
         self, camera: str, frames: Iterable[Frame], frame_rate: float
     ) -> Generator[tuple[Frame, Detections], None, None]:
         """Some of the frames, always with the first and the last, and the people in them."""
         chosen = _chosen(frames, self.rate or RATE, frame_rate)
-        with SavedDetections(self.folder / f"{camera}.txt", self.detector.identity) as saved:
+        with SavedDetections(self._file(camera), self.detector.identity) as saved:
             for frame in chosen:
                 if (found := saved.recall(frame)) is None:
                     yield from self._detected(chain([frame], chosen), saved)

@@ -17,13 +17,8 @@ from reidjax.files import read_json
 from reidjax.nn.precision import Policy
 from reidjax.tracking.boxes import Detections
 from reidjax.tracking.detectors import detr_network
-from reidjax.tracking.detectors.protocol import (
-    corners,
-    identity_of,
-    model_files,
-    person_classes,
-    without_duplicates,
-)
+from reidjax.tracking.detectors.protocol import corners, model_files, person_classes, without_duplicates
+from reidjax.tracking.digests import digest_of
 
 # DETR was trained on images whose shorter side is from 480 to 800 pixels. Its processor names the latter.
 SMALLEST_SHARE = 480 / 800
@@ -50,7 +45,7 @@ class DetrDetector:
         self._params = parallel.Replicated(params)
         self._block, self._blocks = CPU_BLOCKS if policy.platform == "cpu" else ACCELERATOR_BLOCKS
         self.batch = self._block * self._blocks * jax.local_device_count()
-        self.identity = identity_of(model_files(folder), "flax", least_score, policy.dtype)
+        self.identity = digest_of(model_files(folder), "flax", least_score, policy.dtype)
 
     def size(self, height: int, width: int) -> tuple[int, int]:
         """The size at which a frame is seen: its own, within what the model was trained on."""

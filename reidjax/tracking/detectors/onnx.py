@@ -14,7 +14,8 @@ from reidjax.data.frames import Picture
 from reidjax.errors import UserError
 from reidjax.export import onnx_file
 from reidjax.tracking.boxes import Detections
-from reidjax.tracking.detectors.protocol import corners, identity_of, person_classes, without_duplicates
+from reidjax.tracking.detectors.protocol import corners, person_classes, without_duplicates
+from reidjax.tracking.digests import digest_of
 
 Outputs = dict[str, np.ndarray]
 # Boxes as corners in the pixels of the network's input, their scores and their classes.
@@ -60,7 +61,7 @@ class OnnxDetector:
         self._read(trial)
         self._people = person_classes(str(path), self._names) if self._names else [self._usual_person(trial)]
         # Large models keep their weights in a file beside them.
-        self.identity = identity_of(path.parent.glob(f"{glob.escape(path.name)}*"), least_score)
+        self.identity = digest_of(path.parent.glob(f"{glob.escape(path.name)}*"), least_score)
 
     def _read_inputs(self, usual_size: int | Sequence[int]) -> None:
         inputs = self._session.get_inputs()

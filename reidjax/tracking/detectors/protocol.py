@@ -1,7 +1,6 @@
 """What tracking asks of a person detector, and what all detectors share."""
 
-import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,15 +22,6 @@ class Detector(Protocol):
 
     def __call__(self, pictures: Sequence[Picture]) -> list[Detections]:
         """The people in each frame of a batch."""
-
-
-def identity_of(paths: Iterable[Path], *settings: object) -> str:
-    """A digest of a detector's files, wherever they lie, and of how it is run."""
-    digest = hashlib.sha256(repr(settings).encode())
-    for path in sorted(paths):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -31,7 +31,7 @@ class SavedDetections(ExitStack):
 
     def __init__(self, path: Path, detector: str) -> None:
         super().__init__()
-        files.check_replaceable(path, "a file of detections", _is_own)
+        check_replaceable(path)
         self._path, self._title = path, _TITLE + detector.encode() + b"\n"
         self._earlier: IO[bytes] = self.enter_context(path.open("rb") if path.exists() else io.BytesIO())
         self._valid = len(self._title) if self._earlier.readline() == self._title else 0
@@ -87,6 +87,10 @@ def coverage(path: Path) -> Coverage:
     skipped = frames - set(rows.frames[rows.scores != 0].tolist())
     share = 1 - len(skipped) / max(len(frames), 1)
     return Coverage(skipped, share) if 0 < share < FULL_SHARE else Coverage()
+
+
+def check_replaceable(path: Path) -> None:
+    files.check_replaceable(path, "a file of detections", _is_own)
 
 
 def _is_own(file: IO[bytes]) -> bool:

@@ -8,7 +8,8 @@ from reidjax.data.frames import Picture
 from reidjax.errors import UserError
 from reidjax.extras import require
 from reidjax.tracking.boxes import Detections
-from reidjax.tracking.detectors.protocol import identity_of, model_files, person_classes, without_duplicates
+from reidjax.tracking.detectors.protocol import model_files, person_classes, without_duplicates
+from reidjax.tracking.digests import digest_of
 
 
 class TransformersDetector:
@@ -18,7 +19,7 @@ class TransformersDetector:
     def __init__(self, name: str, folder: Path, least_score: float) -> None:
         """`folder` holds the model that the user calls `name`."""
         self._least = least_score
-        self.identity = identity_of(model_files(folder), "transformers", least_score)
+        self.identity = digest_of(model_files(folder), "transformers", least_score)
         self._torch, transformers = require("torch"), require("transformers")
         transformers.logging.set_verbosity_error()
         try:

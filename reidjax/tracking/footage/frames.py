@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator
 from fractions import Fraction
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from reidjax.tracking.boxes import Picture
@@ -31,8 +32,8 @@ class Footage(Protocol):
     damaged: dict[int, str]
     """The cause for each frame that `frames` has skipped so far."""
 
-    def sizes(self) -> list[int]:
-        """Those of its files, in bytes."""
+    def files(self) -> list[Path]:
+        """Those that hold its pictures, and can be read."""
 
     def frames(self, only: Container[int] | None = None) -> Iterator[Frame]:
         """The frames from the first, on each call. Raises `BrokenOff` after the last good one.

@@ -2,6 +2,7 @@
 
 import configparser
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Container, Iterator
@@ -90,8 +91,8 @@ class ImageSequence:
         if max(self._paths) < self.length:
             raise BrokenOff(f"{INFO} counts {self.length:,} frames")
 
-    def sizes(self) -> list[int]:
-        return [Path(path).stat().st_size for path in self._paths.values()]
+    def files(self) -> list[Path]:
+        return [Path(path) for path in self._paths.values() if os.access(path, os.R_OK)]
 
     def _read(self, number: int) -> Picture | None:
         try:
@@ -112,7 +113,7 @@ class BlankSequence:
         numbers = np.unique(np.concatenate([[1, self.length], detected - 1, detected]))
         self._numbers = numbers[(numbers >= 1) & (numbers <= self.length)]
 
-    def sizes(self) -> list[int]:
+    def files(self) -> list[Path]:
         return []
 
     def frames(self, only: Container[int] | None = None) -> Iterator[Frame]:

@@ -44,8 +44,8 @@ class Video:
             self._seconds = _declared_seconds(stream)
             self.length = stream.frames or round(self._seconds * self.frame_rate)
 
-    def sizes(self) -> list[int]:
-        return [self._path.stat().st_size]
+    def files(self) -> list[Path]:
+        return [self._path]
 
     def frames(self, only: Container[int] | None = None) -> Iterator[Frame]:
         number, before, time, first, step = 0, 0, 0.0, None, 1 / self.frame_rate
