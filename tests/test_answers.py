@@ -147,8 +147,8 @@ def test_search_reads_edited_times_or_names_the_row(track, command, colours):
         Path("out/tracks.csv").write_text("\n".join(["person;camera;tracklet;start;end", *rows]))
         return command("search", MODEL, "--gallery=out", "--query=door/1.png", status=status)
 
-    for row in ("1;door;1,0;1.200,5;1 260", "1;door;1;1,200.5;1,260", "1;door;1;1200,500;1260,000"):
-        assert search(row).out.endswith("door 20:00–21:00\n")
+    for row in ("1,0;door;1,0;1.200,5;1 260", "1;door;1;1,200.5;1,260", "1;door;1;1200,500;1260,000"):
+        assert search(row).out.endswith(" 1  door 20:00–21:00\n")
     assert search("1;door;1;1,200;2,400").out.endswith("door 0:01–0:03\n")
     assert "1,200 in out/tracks.csv could be read in two ways" in search("1;door;1;5;1,200", status=2).err
     for row in (";door;2;0;1", "2;door;1;0;1", "2;door;2;0:01;0:02", "2;door;2;9;1"):

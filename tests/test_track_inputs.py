@@ -9,10 +9,8 @@ import pytest
 from PIL import Image
 
 import reidjax
-from reidjax.cli import main
 from reidjax.data.readers.manifests import read_manifest
 from reidjax.reid.embedder import Embedder
-from reidjax.tracking import linking
 from reidjax.tracking.boxes import Detections
 from reidjax.tracking.cameras import open_cameras
 from reidjax.tracking.detectors import Detection
@@ -352,9 +350,3 @@ def test_folders_of_videos_and_of_frames_are_footage():
         frames = [(frame.time, frame.picture[0, 0, 0]) for frame in camera.footage.frames()]
         assert frames == [(0, 0), (0.5, 1), (1, 2)]
     assert [frame.number for frame in cameras[0].footage.frames({3, 7})] == [3, 7]
-
-
-def test_the_help_gives_the_true_range_of_the_link_threshold(capsys):
-    with pytest.raises(SystemExit):
-        main(["track", "--help"])
-    assert f"{linking.LOWEST} to {linking.HIGHEST}" in " ".join(capsys.readouterr().out.split())

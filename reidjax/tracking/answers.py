@@ -169,5 +169,6 @@ def _sightings(table: Path) -> list[Sighting]:
                 f"{table} has the row {[person, camera, tracklet, start, end]}. Each needs a person, "
                 "a camera, a tracklet of its own, and a start and an end in seconds. Mend it, or delete it."
             )
-        sightings[key] = Sighting(int(person) if person.isdecimal() else person, camera, key, *span, crop)
+        whole = re.fullmatch(r"(\d+)([.,]0+)?", person)
+        sightings[key] = Sighting(int(whole[1]) if whole else person, camera, key, *span, crop)
     return list(sightings.values())
