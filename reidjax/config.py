@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 import pkgutil
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,7 +61,8 @@ def get_config(name: PathLike = "adapt", overrides: Mapping[str, Any] | None = N
 
 
 def name_and_size(choice: PathLike) -> tuple[str, str]:
-    name, _, size = os.fspath(choice).partition(":")
+    # A colon before a slash is part of the path, as a Windows drive's is.
+    name, size, *_ = *re.split(r":(?=[^:/\\]*$)", os.fspath(choice)), ""
     size = size or ("tiny" if parallel.platform() == "cpu" else "base")
     if size not in MODELS:
         raise UserError(f"There is no size '{size}'. The sizes are {', '.join(MODELS)}.")

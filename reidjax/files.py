@@ -84,8 +84,8 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _opened_like(old: epath.Path, new: epath.Path) -> Iterator[IO[bytes]]:
-    """At no moment may anyone read `new` who could not read `old`."""
-    if not os.path.exists(old):
+    """At no moment may anyone read `new` who could not read `old`, on systems with POSIX owners."""
+    if not (os.path.exists(old) and hasattr(os, "chown")):
         with new.open("wb") as file:
             yield file
         return

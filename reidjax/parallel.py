@@ -104,7 +104,8 @@ def _note_fork() -> None:
         _devices_owner = os.getpid()
 
 
-os.register_at_fork(before=_note_fork)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(before=_note_fork)
 
 
 def _refuse_forked_process() -> None:

@@ -88,6 +88,10 @@ def test_a_method_a_loss_and_a_backbone_of_ones_own(data, tmp_path, command, mon
     assert {"source/camera", "source/source_metric"} <= logged and "source/source_triplet" not in logged
     assert "resuming" in command(*words).err
     assert "ConvNet(width=16" in command(*words, "--config.model.backbone.width=8", status=2).err
+    file = tmp_path / "own_loss.py"
+    file.write_text(file.read_text().replace("positives + negatives", "positives - 2 * negatives"))
+    monkeypatch.delitem(sys.modules, "own_loss")
+    assert "loss, backbone or method has changed" in command(*words, status=2).err
 
     # A process that has not imported the class is told so, and nothing is imported on the model's word.
     monkeypatch.setattr(own, "_DEFINED", {})
@@ -125,7 +129,9 @@ def test_a_backbone_of_ones_own_is_checked_and_takes_pretrained_weights():
         shape = {"model.backbone": backbone, "model.weights": weights, "model.branches": "head"}
         return starting_model(resolve(reidjax.get_config("supervised", SMALL | shape)).settings)
 
+    type("Patches", (reidjax.OwnBackbone,), {"__module__": __name__})
     images, averaging = np.random.default_rng(0).integers(0, 256, (2, 32, 16, 3), np.uint8), model(Patches())
+    assert own.defined("Patches") is Patches
     colours = images[:, :8].mean((1, 2)) - 127.5
     expected = colours / np.linalg.norm(colours, axis=1, keepdims=True)
     np.testing.assert_allclose(jax.jit(averaging.apply)(averaging.variables, images), expected, atol=1e-4)

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from reidjax import UserError
-from reidjax.backbones.pretrained import load_pretrained
+from reidjax.backbones.pretrained import load_pretrained, origin
 
 PRETRAINED = Path(__file__).parent / "fixtures" / "pretrained"
 TIMM = {"img_size": 16, "num_heads": 2}
@@ -94,6 +94,13 @@ def test_tensors_of_another_network_are_refused(edited, key, shape, message):
     save_file(load_file(file) | {key: np.zeros(shape, np.float32)}, file)
     with pytest.raises(UserError, match=message):
         load_pretrained(str(file.parent))
+
+
+def test_a_folder_is_identified_by_the_files_that_are_read(edited):
+    original, copy = PRETRAINED / "timm_vit", edited("timm_vit", {}, "notes.json")
+    assert origin(str(copy), copy) == origin(str(original), original)
+    save_file({"other": np.zeros(1)}, copy / "model.safetensors")
+    assert origin(str(copy), copy) != origin(str(original), original)
 
 
 def test_shards_load_and_a_pickle_does_not(edited):

@@ -1,9 +1,13 @@
 """Each method's state is whole in a checkpoint. `test_loop.py` has what is the loop's alone."""
 
+import json
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
 import huggingface_hub
+import jax
 import pytest
 from runs import arguments, assert_same_weights, metrics, saved, signal_at
 
@@ -36,7 +40,10 @@ def test_a_stopped_run_equals_an_unbroken_one(method, data, request, tmp_path, c
 def test_the_hub_is_tried_again_and_a_resumed_run_does_without_it(data, tmp_path, command, monkeypatch):
     answers = [str(Path(__file__).parent / "fixtures" / "pretrained" / "timm_vit"), None, None] * 2
 
-    def download(*_, **__):
+    revisions = []
+
+    def download(name, revision, **_):
+        revisions.append((name, revision))
         if not answers or not (folder := answers.pop()):
             raise huggingface_hub.errors.LocalEntryNotFoundError("The hub is down") from TimeoutError()
         return folder
@@ -53,11 +60,16 @@ def test_the_hub_is_tried_again_and_a_resumed_run_does_without_it(data, tmp_path
     assert_same_weights(tmp_path / "a", tmp_path / "b")
     assert not any(tmp_path.glob("*/.start"))
     assert "The hub is down" in command(*words["c"], status=75).err
+    # A snapshot's folder is named after its commit.
+    assert json.loads((tmp_path / "b" / "data.json").read_text())["start"] == "lab/vit@timm_vit"
+    command(*words["b"], status=75)
+    assert (revisions[0], revisions[-1]) == (("lab/vit", None), ("lab/vit", "timm_vit"))
 
 
 def test_a_work_folder_belongs_to_one_run(data, trained, tmp_path, command):
     settings = {"source.rounds": 1}
-    words = arguments("supervised", tmp_path / "run", trained, data, settings)
+    start = shutil.copytree(trained / "model", tmp_path / "start")
+    words = arguments("supervised", tmp_path / "run", start, data, settings)
     first = command(*words)
     assert command(*words, "--config.recompute=true").out == first.out
     assert "its seed is 0, not 1" in command(*words, "--config.seed=1", status=2).err
@@ -68,6 +80,12 @@ def test_a_work_folder_belongs_to_one_run(data, trained, tmp_path, command):
         "other data: its test"
         in command(*words, f"--source={data.source}", "--target=" + str(data.source), status=2).err
     )
+    model = reidjax.load(start)
+    replace(model, variables=jax.tree.map(lambda each: 2 * each, model.variables)).save(start)
+    assert "starting weights have changed" in command(*words, status=2).err
+    record = tmp_path / "run" / "data.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"start": None}))
+    assert command(*words).out == first.out
     (tmp_path / "data.json").write_text("[1]")
     (tmp_path / "config.json").write_text("mine")
     assert "would be overwritten" in command(*words, f"--workdir={tmp_path}", status=2).err

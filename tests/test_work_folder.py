@@ -3,7 +3,13 @@
 import errno
 import json
 import os
+import resource
+import runpy
 import shutil
+import signal
+import sys
+import time
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,10 +20,13 @@ from etils import epath
 from runs import assert_same_weights, metrics, saved
 
 from reidjax import UserError, parallel
+from reidjax.config import name_and_size, resolve
 from reidjax.data.readers.layouts import read_dataset
 from reidjax.reid.evaluation import RetrievalEvaluation
 from reidjax.training import checkpoints
 from reidjax.training.checkpoints import Checkpoints
+from reidjax.training.code_fingerprint import code_fingerprint
+from reidjax.training.state import StageState, TrainState
 from reidjax.training.workdir import Workdir
 
 VERSION1 = Path(__file__).parent / "fixtures" / "version1"
@@ -95,8 +104,6 @@ def test_a_run_with_damaged_checkpoints_equals_an_unbroken_one(damaged, finished
     assert latest(finished) == 4
 
 
-# After one of Orbax's reads fails, the others report to an event loop that it has closed.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("damage", [cut, Path.unlink])
 @pytest.mark.parametrize("part", ["state", "model", "position.json"])
 def test_a_checkpoint_without_checksums_is_tested_by_reading_it(part, damage, tmp_path):
@@ -188,3 +195,80 @@ def test_a_full_device_is(tmp_path, command, monkeypatch):
 
     monkeypatch.setattr("reidjax.training.run.run", fail)
     assert "ran out of memory" in command("train", "--workdir", tmp_path, status=2).err
+
+
+def test_a_full_disk_prints_no_traceback_for_each_array(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", (printed := []).append)
+    arrays, limits = (
+        {f"w{row}": toy.POINTS + row for row in range(40)},
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    snapshot = checkpoints.Snapshot(StageState(TrainState(arrays, {}, {}, 0, 0), {}, {}), {})
+    resource.setrlimit(resource.RLIMIT_FSIZE, (toy.POINTS.nbytes // 2, limits[1]))
+    try:
+        with (
+            closing(Checkpoints(epath.Path(tmp_path), 2)) as store,
+            pytest.raises(UserError, match="too large"),
+        ):
+            store.save(checkpoints.Position(step=1, total_steps=1), toy.Line({}), snapshot)
+            store.wait()
+        time.sleep(0.2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    sys.unraisablehook(other := SimpleNamespace(object=None, exc_value=RuntimeError("another")))
+    assert printed == [other]
+
+
+def test_anothers_start_folder_is_not_removed(tmp_path):
+    (tmp_path / ".start").mkdir()
+    with pytest.raises(UserError, match="would be overwritten"):
+        train(tmp_path)
+
+
+def test_hosts_with_other_starting_weights_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "from_all", lambda text: [text, "lab/vit@2"])
+    folder = Workdir(tmp_path, toy.Config(method="toy"))
+    with pytest.raises(UserError, match="Host 1 starts from the weights lab/vit@2"):
+        folder.claimed({"start": "lab/vit@1"}).__enter__()
+
+
+OWN_CODE = """
+import functools, jax, flax.linen as nn, reidjax
+MARGIN, unused, calls = 0.1, 5, []
+class Block(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.relu(x)
+class Net(reidjax.OwnBackbone):
+    def module(self, policy):
+        return Block()
+@jax.jit
+def hinge(x):
+    calls.append(x)  # A comment.
+    return x + MARGIN
+def scaled(scale):
+    return lambda x, labels, power: scale * hinge(x) ** power
+parts = Net(width=1, stride=1), functools.partial(scaled(2), power=3)
+"""
+
+
+def test_code_is_told_by_what_it_computes():
+    def fingerprint(old="", new=""):
+        exec(OWN_CODE.replace(old, new), names := {"__name__": "__main__"})
+        return code_fingerprint(*names["parts"])
+
+    for edit in [("", ""), ("A comment.", "Another.\n"), ("5, []", "6, [1]")]:
+        assert fingerprint(*edit) == fingerprint()
+    edits = [("0.1", "0.2"), ("relu", "gelu"), ("x + M", "x - M"), ("scaled(2)", "scaled(4)"), ("r=3", "r=4")]
+    assert len({fingerprint(), *(fingerprint(*edit) for edit in edits)}) == 1 + len(edits)
+    _, method, settings, _ = resolve("adapt:tiny")
+    assert code_fingerprint(method.stages, settings) is None
+
+
+def test_a_run_needs_nothing_that_windows_lacks(finished, monkeypatch):
+    for module, name in [(os, "chown"), (os, "register_at_fork"), (signal, "SIGHUP")]:
+        monkeypatch.delattr(module, name)
+    runpy.run_path(parallel.__file__)
+    assert train(finished)["steps"] == 4
+    assert name_and_size(r"C:\my\own.py:small") == (r"C:\my\own.py", "small")
+    assert name_and_size(r"C:\my\own.py") == (r"C:\my\own.py", "tiny")

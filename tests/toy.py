@@ -106,4 +106,4 @@ def train(workdir, evaluation=None, **settings):
     """Returns the run's metrics."""
     task, nothing = Task("toy", partial(experiment, evaluation), None, None, None), DataArgument(None)
     config = Config(method="toy", **settings)
-    return run(task, SimpleNamespace(NEEDS={}), config, nothing, nothing, workdir).metrics
+    return run(task, SimpleNamespace(NEEDS={}, stages=None), config, nothing, nothing, workdir).metrics

@@ -34,7 +34,7 @@ class OwnBackbone(Settings):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        _DEFINED[cls.__name__] = cls
+        choose(cls)
 
     def module(self, policy: Policy) -> nn.Module:
         """A Linen module from normalised images `(n, h, w, 3)` to `(n, h / stride, w / stride, width)`.
@@ -64,6 +64,11 @@ class OwnBackbone(Settings):
 
     def to_timm(self, params: Params, size: tuple[int, int], pool: str) -> NoReturn:
         raise UserError(f"timm has no {type(self).__name__}. Use --format onnx or stablehlo.")
+
+
+def choose(kind: type[OwnBackbone]) -> None:
+    """Makes it the class that its name means. A sweep may define several of one name before it trains any."""
+    _DEFINED[kind.__name__] = kind
 
 
 def defined(name: Any) -> type[OwnBackbone]:

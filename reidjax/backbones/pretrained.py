@@ -1,5 +1,6 @@
 """Finds pretrained weights, in a folder or on the Hugging Face hub, and the backbone that they fit."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ WEIGHTS, SHARD_INDEX, PROCESSOR = (
     "model.safetensors.index.json",
     "preprocessor_config.json",
 )
+FILES = ["config.json", PROCESSOR, WEIGHTS, SHARD_INDEX, "model-*-of-*.safetensors"]
 # The defaults of Transformers' own image processors, by `model_type`.
 PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
     "vit": {"image_mean": 0.5, "image_std": 0.5},
@@ -38,9 +40,20 @@ def is_hub_name(name: str) -> bool:
     return not Path(name).expanduser().exists()
 
 
-def load_pretrained(name: str) -> Pretrained:
-    """From a folder with `config.json` and safetensors, or by name from the Hugging Face hub."""
-    folder = find_folder(name)
+def origin(name: str, folder: Path) -> str:
+    """What identifies the weights that `find_folder` gave: the hub's `NAME@COMMIT`, or a digest."""
+    if is_hub_name(name):
+        return f"{name.partition('@')[0]}@{folder.name}"
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in FILES for path in folder.glob(pattern)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def load_pretrained(name: str, folder: Path | None = None) -> Pretrained:
+    """From a folder with `config.json` and safetensors, or by `NAME[@REVISION]` from the Hugging Face hub."""
+    folder = folder or find_folder(name)
     try:
         tensors, config = read_tensors(folder), read_json(folder / "config.json")
         shape, params, unknown = vit_weights.from_tensors(tensors, config)
@@ -65,9 +78,11 @@ def load_pretrained(name: str) -> Pretrained:
 def _download(name: str) -> Path:
     import huggingface_hub  # Slow to import, and needed here alone.
 
-    files = ["config.json", PROCESSOR, WEIGHTS, SHARD_INDEX, "model-*-of-*.safetensors"]
+    repository, _, revision = name.partition("@")
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+        return Path(
+            huggingface_hub.snapshot_download(repository, revision=revision or None, allow_patterns=FILES)
+        )
     except (OSError, ValueError) as error:
         if is_transient(error):
             raise

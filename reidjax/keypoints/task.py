@@ -20,7 +20,7 @@ from reidjax.keypoints.evaluation import KeypointEvaluation
 from reidjax.keypoints.model import KeypointCard, KeypointModel, load
 from reidjax.keypoints.networks.pose import KeypointArchitecture, Pose
 from reidjax.keypoints.skeletons import mirror_order, plain_name
-from reidjax.model_folder import read_model
+from reidjax.model_folder import model_identity, read_model
 from reidjax.nn.precision import device_policy
 from reidjax.training.task import Experiment, Method, Task
 
@@ -61,6 +61,7 @@ def experiment(
         KeypointEvaluation(test_set, model) if test_set and test_set.labels[..., 2].any() else None,
         "{} joints at {}×{} in {}".format(len(model.joints), *model.size, model.network.policy.dtype),
         bool(config.model.weights),
+        model_identity(config.model.weights)["weights_sha256"] if config.model.weights else None,
     )
 
 

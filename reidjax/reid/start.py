@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from reidjax.backbones.pretrained import load_pretrained
+from reidjax.backbones import pretrained
+from reidjax.backbones.own import choose
 from reidjax.backbones.protocol import Backbone
 from reidjax.backbones.vit import ViTConfig
 from reidjax.errors import UserError
@@ -17,19 +18,23 @@ from reidjax.reid.encoder import Architecture, Branching, Encoder, Preprocessing
 from reidjax.reid.model import ReidCard, ReidModel
 
 
-def starting_model(settings: ReidSettings, kept: PathLike | None = None) -> ReidModel:
-    """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches.
+def starting_model(settings: ReidSettings) -> ReidModel:
+    """Random weights, pretrained ones, or a reidjax model's, fitted to the settings' size and branches."""
+    return start_and_origin(settings)[0]
 
-    `kept` is an earlier result for these settings, which is read in place of their weights.
-    """
-    wanted, normalisation, trained = settings.model, {}, None
+
+def start_and_origin(settings: ReidSettings, kept: PathLike | None = None) -> tuple[ReidModel, str | None]:
+    """With what identifies the weights. `kept` is a copy or a revision of them, to read in their place."""
+    wanted, normalisation, trained, origin = settings.model, {}, None, None
+    if wanted.backbone:
+        choose(type(wanted.backbone))
     if kept:
         wanted = wanted.model_copy(update={"weights": str(kept)})
     backbone: Backbone
     if wanted.weights and find_model(wanted.weights):
         # No block is cut from a reidjax model: its branches were trained on the last one.
         card, variables = read_model(wanted.weights, ReidCard)
-        backbone = card.architecture.backbone
+        backbone, origin = card.architecture.backbone, card.weights_sha256
         if wanted.backbone not in (None, backbone):
             raise UserError(
                 f"The model {wanted.weights} has another backbone than {wanted.backbone!r}. "
@@ -48,8 +53,9 @@ def starting_model(settings: ReidSettings, kept: PathLike | None = None) -> Reid
         normalisation = {"mean": wanted.backbone.MEAN, "std": wanted.backbone.STD}
     else:
         if wanted.weights:
-            backbone, params, mean, std = load_pretrained(wanted.weights)
-            normalisation = {"mean": mean, "std": std}
+            folder = pretrained.find_folder(wanted.weights)
+            backbone, params, mean, std = pretrained.load_pretrained(wanted.weights, folder)
+            normalisation, origin = {"mean": mean, "std": std}, pretrained.origin(wanted.weights, folder)
         elif wanted.scratch.width % wanted.scratch.heads:
             raise UserError("The setting 'model.scratch.width' must be a multiple of 'model.scratch.heads'.")
         else:
@@ -72,7 +78,7 @@ def starting_model(settings: ReidSettings, kept: PathLike | None = None) -> Reid
     elif wanted.backbone:
         own = variables["params"][backbone.NAME]
         own["module"] = wanted.backbone.initial(own["module"])
-    return ReidModel(encoder, variables)
+    return ReidModel(encoder, variables), origin
 
 
 def inherited(path: PathLike) -> tuple[dict[str, Any], int]:

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from reidjax.backbones.pretrained import is_hub_name
 from reidjax.data.argument import DataArgument
 from reidjax.data.domains import load_source, load_target
 from reidjax.files import PathLike
@@ -13,7 +12,7 @@ from reidjax.reid.config import ReidSettings
 from reidjax.reid.embedder import Embedder
 from reidjax.reid.evaluation import RetrievalEvaluation
 from reidjax.reid.model import load
-from reidjax.reid.start import inherited, starting_model
+from reidjax.reid.start import inherited, start_and_origin
 from reidjax.training.task import Experiment, Method, Task
 
 
@@ -27,7 +26,7 @@ def experiment(
     source_set = source.dataset("source") if source.path is not None else None
     target_set = target.dataset("target") if target.path is not None else None
     adapted_to = target_set if "target" in method.NEEDS else None
-    model = starting_model(config, kept)
+    model, origin = start_and_origin(config, kept)
     encoder, size = model.encoder, model.size
     with ThreadPoolExecutor(1) as meanwhile:
         # On a CPU the decoding needs the cores. A failure here is met again when the run embeds.
@@ -45,7 +44,7 @@ def experiment(
         RetrievalEvaluation(test_set, size) if test_set and scored else None,
         f"{encoder.backbone.summary()} at {size[0]}×{size[1]} in {encoder.policy.dtype}",
         bool(weights and find_model(weights)),
-        bool(weights and not kept and is_hub_name(weights) and not find_model(weights)),
+        origin,
     )
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -57,6 +58,7 @@ class Checkpoints:
         self._damaged: set[int] = set()
         self._writing: ocp.args.Composite | None = None
         self._started = False
+        _silence_abandoned_writes()
         with parallel.failing_together():
             self._open()
 
@@ -282,6 +284,21 @@ def _cause(error: BaseException) -> str:
 def _is_not_orbax(record: logging.LogRecord) -> bool:
     """Orbax logs a traceback for each failed write, which `wait` repeats or puts into words."""
     return record.levelno < logging.WARNING or f"{os.sep}orbax{os.sep}" not in record.pathname
+
+
+def _silence_abandoned_writes() -> None:
+    """Once one array has failed, Orbax closes its event loop, and TensorStore prints an error for each other.
+
+    Those come from its own threads, even after `close`, so the hook stays.
+    """
+    others = sys.unraisablehook
+
+    def hook(error: Any) -> None:
+        if error.object is not None or str(error.exc_value) != "Event loop is closed":
+            others(error)
+
+    if getattr(others, "__module__", None) != __name__:
+        sys.unraisablehook = hook
 
 
 def _without_host(snapshot: Snapshot) -> Snapshot:

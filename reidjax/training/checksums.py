@@ -12,7 +12,8 @@ OWN, FILES = "sha256", "files_sha256"
 
 def of_subfolders(folder: epath.Path) -> dict[str, str]:
     """Each file's digest, by its path within the folder. Those at the top are Orbax's, which changes them."""
-    return {str(file.relative_to(folder)): _of_file(file) for file in _files(folder) if file.parent != folder}
+    inner = (file for file in _files(folder) if file.parent != folder)
+    return {file.relative_to(folder).as_posix(): _of_file(file) for file in inner}
 
 
 def sealed(values: dict[str, Any], digests: dict[str, str]) -> dict[str, Any]:

@@ -37,8 +37,9 @@ def stop_requests() -> Iterator[threading.Event]:
 
 
 def _terminations() -> list[signal.Signals]:
-    """Under `nohup`, SIGHUP has to stay ignored."""
-    return [signal.SIGTERM, *([] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP])]
+    """Windows has no SIGHUP, and under `nohup` it has to stay ignored."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGHUP] if hangs_up else [signal.SIGTERM]
 
 
 def _handling(signals: Iterable[signal.Signals], handler: Callable[..., None]) -> ExitStack:

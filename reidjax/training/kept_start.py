@@ -10,19 +10,24 @@ from etils import epath
 
 from reidjax import parallel
 from reidjax.errors import UserError
+from reidjax.files import PathLike
 from reidjax.model_folder import Card, read_model
 from reidjax.retries import retried
 from reidjax.training.stage import Model
 from reidjax.training.workdir import Workdir
 
 
-def kept_start(workdir: Workdir) -> epath.Path | None:
-    """The starting model of the run in the folder, if it is there and whole."""
+def is_from_hub(origin: str | None) -> bool:
+    return "@" in (origin or "")
+
+
+def kept_start(workdir: Workdir) -> PathLike | None:
+    """The run's starting model if it is in the folder and whole, or else its revision on the hub."""
     if workdir.resumes:
         with suppress(UserError):
             read_model(workdir.start, Card)
             return workdir.start
-    return None
+    return workdir.origin if is_from_hub(workdir.origin) else None
 
 
 @contextmanager

@@ -7,9 +7,10 @@ from reidjax import parallel, progress
 from reidjax.data.argument import DataArgument
 from reidjax.errors import UserError
 from reidjax.files import PathLike
+from reidjax.training.code_fingerprint import code_fingerprint
 from reidjax.training.config import RunSettings
 from reidjax.training.interrupts import stop_requests
-from reidjax.training.kept_start import keeping_start, kept_start
+from reidjax.training.kept_start import is_from_hub, keeping_start, kept_start
 from reidjax.training.loop import Loop
 from reidjax.training.report import run_report
 from reidjax.training.task import Evaluation, Method, Task
@@ -40,8 +41,9 @@ def run(
             raise UserError(f"`{config.method}` needs --{flag}, {method.NEEDS[flag]}.")
     folder = Workdir(workdir, config, chosen)
     config = folder.settings
-    experiment = task.experiment(method, config, source, target, kept_start(folder))
-    stages, model, data, evaluation, network, continued, downloaded = experiment
+    kept = kept_start(folder)
+    experiment = task.experiment(method, config, source, target, kept)
+    stages, model, data, evaluation, network, continued, origin = experiment
     stages = [stage for stage in stages if stage.rounds]
     for stage in filter(lambda stage: stage.steps, stages):
         parallel.check_batch(stage.schedule.batch, [f"{stage.name}.{name}" for name in stage.schedule.BATCH])
@@ -58,10 +60,11 @@ def run(
     # A run ends with a score before and a score after, unless it only trains a new model on the source.
     fine_tunes = continued and len(stages) == 1
     baseline = None if stages and stages[0].name == "source" and not fine_tunes else "starting model"
-    with folder.claimed(fingerprints), stop_requests() as stop:
+    fingerprints["start"] = folder.origin if kept else origin
+    with folder.claimed(fingerprints, code_fingerprint(method.stages, config)), stop_requests() as stop:
         loop = Loop(config, folder, evaluation, stop)
         repeated = loop.has_finished(stages)
-        start = model if downloaded and not repeated else None
+        start = model if is_from_hub(origin) and not repeated else None
         with keeping_start(folder, start), run_report(folder, evaluation, repeated):
             metrics = loop.run(stages, model, baseline)
     return Result(metrics, evaluation, lambda: task.load(folder.model, config.precision))

@@ -77,8 +77,8 @@ class Experiment(NamedTuple):
     """A few words for the log."""
     continued: bool = False
     """Whether the first model is a trained one."""
-    downloaded: bool = False
-    """Whether its weights came from the hub."""
+    origin: str | None = None
+    """What identifies the weights that it was given: a digest, or the hub's `NAME@COMMIT`."""
 
 
 @dataclass(frozen=True)

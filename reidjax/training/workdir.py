@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -25,6 +26,8 @@ from reidjax.training.config import INCIDENTAL, RunSettings
 from reidjax.training.lease import lease
 
 VERSION = 2
+CODE = f"code_{sys.implementation.cache_tag}"
+"""A key of `data.json`. Another version of Python has other bytecode, and so another key."""
 
 
 class Workdir:
@@ -45,8 +48,10 @@ class Workdir:
         if not self._remote and self.path.exists() and not self.path.is_dir():
             raise UserError(f"The work folder {path} is a file.")
         self.resumes = self._holds_a_run()
+        record: Any = files.read_json(self._data) if self.resumes else {"devices": jax.device_count()}
         # A run keeps the batch that it began with, on whatever devices it resumes.
-        self._devices = files.read_json(self._data).get("devices", 1) if self.resumes else jax.device_count()
+        self._devices = record.get("devices", 1)
+        self.origin: str | None = record.get("start")
         self.settings, self.scaling_notes = scaled(settings, self._devices, chosen)
         if self.resumes:
             self._keep_retuned_settings(settings.RETUNED - set(chosen))
@@ -56,8 +61,14 @@ class Workdir:
         check_name(str(self.report))
 
     @contextmanager
-    def claimed(self, fingerprints: dict[str, str | None]) -> Iterator[None]:
-        """Holds the folder for a run on the data with these fingerprints."""
+    def claimed(self, fingerprints: dict[str, str | None], code: str | None = None) -> Iterator[None]:
+        """Holds the folder for a run whose data, starting weights and own code have these fingerprints."""
+        for host, start in enumerate(starts := parallel.from_all(str(fingerprints.get("start")))):
+            if start != starts[0]:
+                raise UserError(
+                    f"Host {host} starts from the weights {start}, and host 0 from {starts[0]}. Give all the "
+                    "same: --config.model.weights=NAME@COMMIT names one revision on the hub."
+                )
         essential = {name: value for name, value in self._settings.items() if name not in INCIDENTAL}
         digests = parallel.from_all(
             hashlib.sha256(json.dumps([essential, fingerprints]).encode()).hexdigest()
@@ -68,7 +79,7 @@ class Workdir:
         with ExitStack() as stack:
             with parallel.failing_together():
                 if parallel.is_primary():
-                    self._claim(stack, fingerprints)
+                    self._claim(stack, fingerprints | {CODE: code})
             yield
 
     def _claim(self, stack: ExitStack, fingerprints: dict[str, str | None]) -> None:
@@ -81,12 +92,12 @@ class Workdir:
             raise UserError(
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
             ) from None
-        version = VERSION
+        known: dict[str, Any] = {"format_version": VERSION, "devices": self._devices}
         if self._holds_a_run():
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
-            self._refuse_other_data(fingerprints)
-            version = self._version()
-        files.write_json(self._data, fingerprints | {"format_version": version, "devices": self._devices})
+            self._refuse_other_inputs(fingerprints)
+            known |= {"format_version": self._version(), "start": self.origin}
+        files.write_json(self._data, fingerprints | known)
         files.write_json(self._config, self._settings)
 
     def _has_our_data(self) -> bool:
@@ -117,7 +128,7 @@ class Workdir:
             )
         taken = [self.model, self.checkpoints]
         if not self._has_our_data():
-            taken += [self._config, self._data, self.metrics, self.scalars]
+            taken += [self._config, self._data, self.metrics, self.scalars, self.start]
             # Our file lock is empty, and taking it would empty any other.
             if not self._remote and self._lock.exists() and self._lock.stat().length:
                 taken.append(self._lock)
@@ -128,9 +139,17 @@ class Workdir:
                 f"{each} is not from a reidjax run, and would be overwritten. Choose another --workdir."
             )
 
-    def _refuse_other_data(self, fingerprints: dict[str, str | None]) -> None:
+    def _refuse_other_inputs(self, fingerprints: dict[str, str | None]) -> None:
         """The same test images with other labels are no other data: the loop scores them again."""
         stored, wanted = files.read_json(self._data), dict(fingerprints)
+        for key, what in (("start", "starting weights have"), (CODE, "loss, backbone or method has")):
+            # What was not recorded cannot be compared.
+            now = wanted.pop(key, None)
+            if stored.get(key) not in (None, now):
+                raise UserError(
+                    f"{self.path} holds a run whose {what} changed since. Choose another --workdir, or, "
+                    f"to go on with that run regardless, set {key!r} to null in {self._data}."
+                )
         if stored.get("test_images", "unknown") == wanted.pop("test_images"):
             del wanted["test"]
         if self._version() == 1:
