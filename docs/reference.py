@@ -82,7 +82,8 @@ def _entry(level: str, name: str, thing: Any) -> Iterator[str]:
             for each in signature.parameters.values()
             if each.name != "self"
         ]
-        yield f"```python\n{name}{inspect.Signature(bare)}\n```\n"
+        # Ruff formats the manual's code too, and wants double quotes.
+        yield f"```python\n{name}{inspect.Signature(bare)}\n```\n".replace("'", '"')
     if not (text := inspect.getdoc(thing)):
         raise ValueError(f"{name} needs a docstring.")
     text, _, arguments = text.partition("\nArgs:\n")
