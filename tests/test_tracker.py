@@ -166,7 +166,7 @@ def test_no_number_is_in_a_frame_twice_whatever_the_boxes(seed):
         boxes = sure(*rng.normal(50 * people, 10)).boxes
         looks = views(people, rng) if seed % 2 else None
         recorder.add(frame, time, Detections(boxes, rng.uniform(0.4, 1.2, len(people))), looks)
-    for rows, features in (recorder.online(), recorder.joined()):
+    for rows, features, _ in (recorder.online(), recorder.joined()):
         assert len(set(zip(rows.frames, rows.identities, strict=True))) == len(rows.frames) > 0
         assert set(rows.identities) == set(range(1, rows.identities.max() + 1))
         assert features is None or len(features) == rows.identities.max()
