@@ -18,9 +18,11 @@ Features = Float[np.ndarray, "n d"]
 # Log odds of a perfect similarity, and what each multiple of one person's usual distance takes off.
 BEST, SLOPE = 12.0, 5.5
 LEAST_DISTANCE = 0.1
-# Usual distances, and the unit that each gives. By a weak model's own, strangers, who are about 1 apart,
-# would pass for one person. A short unit splits tracks instead, which linking can mend.
-UNITS = (0.0, 0.45, 0.55), (0.0, 0.45, 0.29)
+# Past this usual distance, strangers, who are about 1 apart, would pass for one person. The odds are then those
+# of two Gaussians of this spread, which tend to even as the model tells less.
+WEAK_FROM, SPREAD = 0.5, 0.1
+# They are even this far from the usual distance towards 1, since linking mends a split but not a mix-up.
+EVEN = 0.2
 MEAN_SECONDS = 10.0
 WEAK_WEIGHT = 0.1
 SHRINKAGE = 0.5
@@ -48,8 +50,11 @@ class Appearance:
     @_on_one_thread
     def log_odds(self, first: Features, second: Features) -> Float[np.ndarray, "n m"]:
         """That two features, or means of features, show one person."""
-        unit = np.interp(self._usual, *UNITS)
-        return BEST - SLOPE * (1 - self._projected(first) @ self._projected(second).T) / unit
+        distances, usual = 1 - self._projected(first) @ self._projected(second).T, min(self._usual, 1)
+        odds = BEST - SLOPE * distances / self._usual
+        if usual < WEAK_FROM:
+            return odds
+        return np.minimum(odds, (1 - usual) * (usual + EVEN * (1 - usual) - distances) / SPREAD**2)
 
     def _projected(self, features: Features) -> Features:
         return unit_length((features - self._mean) @ self._whitening)
