@@ -147,6 +147,13 @@ def test_someone_who_stands_still_for_ten_seconds_keeps_their_track():
     assert set(recorder.online().rows.identities) == {1}
 
 
+def test_people_whom_a_model_cannot_tell_apart_keep_their_tracks_by_motion():
+    rng, recorder = np.random.default_rng(0), Recorder()
+    for frame in range(1, 121):
+        recorder.add(frame, frame / 10, sure(6 * frame, 400 + 6 * frame), views([0, 0], rng))
+    assert set(recorder.online().rows.identities) == {1, 2}
+
+
 def test_hindsight_fills_a_gap_on_the_true_path_and_drops_a_flicker():
     recorder = Recorder()
     for frame in range(1, 61):

@@ -18,11 +18,15 @@ Features = Float[np.ndarray, "n d"]
 # Log odds of a perfect similarity, and what each multiple of one person's usual distance takes off.
 BEST, SLOPE = 12.0, 5.5
 LEAST_DISTANCE = 0.1
-# Past this usual distance, strangers, who are about 1 apart, would pass for one person. The odds are then those
-# of two Gaussians of this spread, which tend to even as the model tells less.
+# Past this usual distance, strangers, who are about 1 apart, would pass for one person. The odds are then
+# those of two Gaussians of this spread, which tend to even as the model tells less.
 WEAK_FROM, SPREAD = 0.5, 0.1
 # They are even this far from the usual distance towards 1, since linking mends a split but not a mix-up.
 EVEN = 0.2
+# That needs this many frames with several people. Less the mean of one person, their views are just noise.
+LEAST_COMPANY = 5
+# Until this many boxes, the usual distance lags behind the statistics.
+SETTLED = 50
 MEAN_SECONDS = 10.0
 WEAK_WEIGHT = 0.1
 SHRINKAGE = 0.5
@@ -43,7 +47,7 @@ class Appearance:
         self._mean = np.zeros(width, np.float32)
         self._scatter = np.zeros((width, width), np.float32)
         self._whitening = np.eye(width, dtype=np.float32)
-        self._count = 0
+        self._count = self._company = 0
         self._usual = 0.7
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -52,7 +56,7 @@ class Appearance:
         """That two features, or means of features, show one person."""
         distances, usual = 1 - self._projected(first) @ self._projected(second).T, min(self._usual, 1)
         odds = BEST - SLOPE * distances / self._usual
-        if usual < WEAK_FROM:
+        if usual < WEAK_FROM or self._company < LEAST_COMPANY or 0 < self._count < SETTLED:
             return odds
         return np.minimum(odds, (1 - usual) * (usual + EVEN * (1 - usual) - distances) / SPREAD**2)
 
@@ -82,6 +86,7 @@ class Appearance:
         changes, weights = features - self.means[rows], np.where(strong, 1, WEAK_WEIGHT)
         self._weights[rows] = self._weights[rows] * np.exp(-weights * seconds / MEAN_SECONDS) + weights
         self.means[rows] += (weights / self._weights[rows])[:, None] * changes
+        self._company += len(rows) > 1
         self._waiting += zip(features[moving], changes[moving], strict=True)
         # Refitting is cubic in the width, so it grows rarer as there is less to learn.
         if len(self._waiting) > 4 + self._count / 8:
