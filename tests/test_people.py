@@ -142,6 +142,14 @@ def test_one_cluster_of_nearly_all_images_is_a_collapse():
         check(np.repeat([0, 1], [3996, 4]), {})
 
 
+def test_fewer_clusters_are_a_collapse_only_at_the_same_reach():
+    rows = np.arange(3200)
+    before = check(rows // 4, {}, 5) | {"k1": np.array(5)}
+    assert check(rows // 24, before, 20)["peaks"].tolist() == [200, 3200]
+    with pytest.raises(Collapse, match="800 clusters have merged into 134"):
+        check(rows // 24, before, 5)
+
+
 def test_a_model_moves_further_with_more_people_and_on_a_newer_site():
     shares = np.array(
         [[Evidence(people, novelty, 0.2, 1).share for people in (5, 100, 200, 2000)] for novelty in (0.1, 1)]

@@ -67,11 +67,14 @@ def round_metrics(
     return metrics
 
 
-def check(labels: Int[np.ndarray, " n"], before: HostState) -> HostState:
+def check(labels: Int[np.ndarray, " n"], before: HostState, k1: int = 0) -> HostState:
     """Raises `Collapse` where nothing can be learnt. Returns the most clusters and images of any round."""
     clustered = labels >= 0
     clusters, images = len(np.unique(labels[clustered])), int(clustered.sum())
-    peak_clusters, peak_images = peaks = np.maximum(before.get("peaks", 0), [clusters, images])
+    # A `k1` that has grown since the round before rightly makes fewer clusters.
+    shrunk = min(1, before["k1"] / k1) if k1 and "k1" in before else 1
+    earlier = (before.get("peaks", 0) * np.array([shrunk, 1])).astype(int)
+    peak_clusters, peak_images = peaks = np.maximum(earlier, [clusters, images])
     looser = "Raise --config.clustering.eps, or give more images of each person."
     tighter = "Lower --config.clustering.eps or --config.target.rate."
     if clusters == 0:

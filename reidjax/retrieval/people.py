@@ -27,6 +27,8 @@ COMPONENTS, FIRST_COMPONENTS = 384, 256
 # By how much another reach's silhouette must be better. Frames taken moments apart always make tight little
 # clusters, so a narrower one needs more.
 WIDER, NARROWER = 1.08, 1.25
+# With several cameras, that follows the share of its clusters that cross them, which such frames do not.
+NARROWER_BY_CROSSING = (0.35, 0.9), (1.35, 1.1)
 LEAST_REACH, MOST_REACH = 4, 160
 LEAST_IMAGES = 4
 
@@ -92,7 +94,7 @@ def find_people(features: Vectors, site: Site, settings: Clustering) -> People:
     whitened = unit_length(vectors @ whitening(vectors, units.with_lone_tracklets(labels)))
     cluster = units.clusterer(whitened, settings, 2 * k1 if settings.fit_k1 else k1)
     if settings.fit_k1:
-        k1 = _best_reach(k1, cluster, whitened, units.count)
+        k1 = _best_reach(k1, cluster, whitened, site.cameras, units.count)
     labels = cluster(k1)
     firsts, everyone = np.unique(units.numbers, return_index=True)[1], units.with_lone_tracklets(labels)
     return People(
@@ -105,12 +107,14 @@ def find_people(features: Vectors, site: Site, settings: Clustering) -> People:
     )
 
 
-def _best_reach(k1: int, cluster: Clusterer, vectors: Vectors, units: int) -> int:
+def _best_reach(k1: int, cluster: Clusterer, vectors: Vectors, cameras: Labels, units: int) -> int:
     """The k1 whose clusters have the best silhouette, where any but the given one has to win clearly."""
 
     @functools.cache
     def merit(reach: int) -> float:
         handicap = 1 if reach == k1 else WIDER if reach > k1 else NARROWER
+        if reach < k1 and cameras.any():
+            handicap = np.interp(share_across_cameras(cluster(reach), cameras), *NARROWER_BY_CROSSING)
         return silhouette(vectors, cluster(reach)) / handicap
 
     best = max((each for each in (k1, k1 // 2, k1 // 4) if each >= min(k1, LEAST_REACH)), key=merit)

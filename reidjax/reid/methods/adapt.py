@@ -98,7 +98,7 @@ class ContrastStage(EncoderStage):
         embedded, host = self.survey.people(model, self._eps_share(index, before))
         features: Features = embedded.normalised
         labels, count = host["labels"], int(host["supported"])
-        host |= check(labels, before)
+        host |= check(labels, before, int(host["k1"]))
         if index == 0:
             (calibrated, features), evidence = self.survey.calibrate(model, embedded, host)
             state = self.optimiser.restarted(state, "encoder", calibrated.variables["params"])
@@ -127,7 +127,7 @@ class ContrastStage(EncoderStage):
             model = replace(model, variables=jax.tree.map(np.float32, between))
         if rounds := self.planned_rounds(host):
             embedded, found = self.survey.people(model, self._eps_share(rounds, host))
-            check(found["labels"], host)
+            check(found["labels"], host, int(found["k1"]))
             model = model.with_statistics(embedded.features)
         return model
 
