@@ -27,8 +27,11 @@ COMPONENTS, WHITENED_FROM, WHITENING_PEOPLE = 256, 30, 100
 LIKELY, CERTAIN = 1.15, 1.4
 LOWEST, HIGHEST = 0.5, 0.9
 PRIOR_PAIRS = 3
-# What a lone row scores in the silhouette: where everybody is seen again, and where nobody is.
-STRAY, ALONE = 0.0, 0.6
+# What a lone row scores in the silhouette where nobody is seen again.
+ALONE = 0.6
+# In a crowd, badly cut crops form small groups that hardly change the silhouette. So each further person
+# costs a little, and more where people have many rows.
+CROWD, THRIFT = 200, 0.07
 # Past this head count the silhouette's peak is flat, so the middle of the cuts this near to it is taken.
 MANY, NEAR_PEAK = 20, 0.02
 # Sorting all pairs of so few rows takes less time than compiling a search.
@@ -57,7 +60,7 @@ def grouped(vectors: Vectors, cameras: Labels, apart: Edges) -> Labels:
     """
     if len(vectors) == 1:
         return np.zeros(1, int)
-    labels = _best_cut(vectors, _locally_scaled(vectors, cameras, apart, FIRST_NEIGHBOURS)[0], 0)
+    labels = _best_cut(vectors, _locally_scaled(vectors, cameras, apart, FIRST_NEIGHBOURS)[0], 0, 0)
     sizes = np.bincount(labels)
     rows_a_view = len(vectors) / len(np.unique(labels * (cameras.max() + 1) + cameras))
     centred = unit_length(vectors - camera_means(vectors, cameras, PRIOR_PEOPLE * rows_a_view, 0)[cameras])
@@ -67,7 +70,7 @@ def grouped(vectors: Vectors, cameras: Labels, apart: Edges) -> Labels:
     reach = min(round(REACH * sizes[labels].mean()), MOST_NEIGHBOURS)
     tree, nearest = _locally_scaled(whitened, cameras, apart, reach)
     unmatched = np.mean(nearest < _Chance(whitened, apart).level(len(vectors), LIKELY))
-    labels = _best_cut(whitened, tree, float(STRAY + (ALONE - STRAY) * unmatched))
+    labels = _best_cut(whitened, tree, float(ALONE * unmatched), THRIFT * np.log(sizes.mean()))
     # Runs of near copies make tight clusters of their own, which only their plain similarity joins.
     chance = _Chance(centred, apart)
     least = chance.level(1, CERTAIN)
@@ -116,14 +119,15 @@ def _locally_scaled(
     return average_linkage(left, right, near, apart, -np.inf), similarities[:, 1]
 
 
-def _best_cut(vectors: Vectors, tree: Dendrogram, alone: float) -> Labels:
+def _best_cut(vectors: Vectors, tree: Dendrogram, alone: float, thrift: float) -> Labels:
     """The cut with the best silhouette: first among head counts far apart, then among near ones."""
     levels = np.append(np.sort(tree.similarities), np.inf)
     fewest = len(vectors) - len(tree.similarities)
 
     @functools.cache
     def merit(people: int) -> float:
-        return silhouette(vectors, tree.cut(levels[people - fewest]), alone, 1500)
+        score = silhouette(vectors, tree.cut(levels[people - fewest]), alone, 1500)
+        return score * (1 + people / CROWD) ** -thrift
 
     def counts(low: float, high: float, number: int) -> list[int]:
         return sorted(
