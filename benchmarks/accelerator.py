@@ -51,7 +51,8 @@ def result(name: str, arguments: argparse.Namespace) -> str:
         return python([HERE / "rounds.py", "--rounds=3"], deadline)
     if name == "speed":
         model = train("start", "supervised", {"source.rounds": 0}, arguments, deadline)
-        return python([HERE / "speed.py", model, arguments.target, "--size", arguments.size], deadline)
+        options = f"--size={arguments.size}", f"--turns={arguments.turns}"
+        return python([HERE / "speed.py", model, arguments.target, *options], deadline)
     resumed = (arguments.out / name).exists()
     metrics = json.loads((train(name, *RUNS[name], arguments, deadline) / "metrics.json").read_text())
     seconds = time.monotonic() - began
@@ -74,6 +75,7 @@ def main() -> int:
     parser.add_argument("out", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=MINUTES, default=list(MINUTES))
     parser.add_argument("--size", default="base")
+    parser.add_argument("--turns", type=int, default=3, help="of each contender in `speed`")
     parser.add_argument("--stretch", type=float, default=1, help="a factor on each job's time limit")
     arguments, overrides = parser.parse_known_args()
     arguments.overrides = overrides

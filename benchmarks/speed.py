@@ -38,18 +38,18 @@ from reidjax.files import read_json
 from reidjax.model_folder import CARD, find_model
 from reidjax.reid.model import ReidCard
 
-PEERS, TURNS = ("eager", "torch.compile"), 5
+PEERS = ("eager", "torch.compile")
 CONTENDERS = ("reidjax", *PEERS)
 CONTEXT = multiprocessing.get_context("spawn")
 
 
-def measure(job: Job, place: int, barrier) -> list[float]:
+def measure(job: Job, place: int, barrier, turns: int) -> list[float]:
     """The contenders take turns, so that a slow spell of the machine meets them all."""
     try:
         module = importlib.import_module("speed_torch" if job.contender in PEERS else "speed_reidjax")
         work, rates = module.work(job), []
         work()
-        for turn in range(TURNS * barrier.parties):
+        for turn in range(turns * barrier.parties):
             barrier.wait()
             if turn % barrier.parties == place:
                 start = time.perf_counter()
@@ -61,10 +61,12 @@ def measure(job: Job, place: int, barrier) -> list[float]:
         raise
 
 
-def side_by_side(jobs: list[Job]) -> dict[tuple, np.ndarray]:
+def side_by_side(jobs: list[Job], turns: int) -> dict[tuple, np.ndarray]:
     with CONTEXT.Manager() as manager, ProcessPoolExecutor(len(jobs), CONTEXT) as pool:
         barrier = manager.Barrier(len(jobs))
-        futures = {job[:3]: pool.submit(measure, job, place, barrier) for place, job in enumerate(jobs)}
+        futures = {
+            job[:3]: pool.submit(measure, job, place, barrier, turns) for place, job in enumerate(jobs)
+        }
         # The others fail too, for the broken barrier, which says nothing of the cause.
         for future in sorted(
             futures.values(), key=lambda each: isinstance(each.exception(), BrokenBarrierError)
@@ -99,6 +101,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("data")
     parser.add_argument("--size", choices=SIZES)
+    parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     with ProcessPoolExecutor(1, CONTEXT) as pool:
@@ -121,7 +124,7 @@ def main() -> None:
         rates = {}
         for row in rows:
             # One row at a time, since more would not fit on the device.
-            rates |= side_by_side([job(each, *row) for each in CONTENDERS])
+            rates |= side_by_side([job(each, *row) for each in CONTENDERS], arguments.turns)
             print(f"measured: {row[0]}", file=sys.stderr)
         features = {each: np.split(np.load(scratch / f"{each}.npy"), [len(query)]) for each in CONTENDERS}
     print(f"{size} on {name}, {dtype} products at {peak / 1e12:.2f} TFLOP/s, images a second\n")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -16,6 +15,7 @@ from reidjax.backbones import pretrained
 from reidjax.data.frames import usable
 from reidjax.errors import UserError
 from reidjax.nn.precision import Precision, device_policy
+from reidjax.threads import threaded
 from reidjax.tracking.boxes import Detections, with_square_pixels
 from reidjax.tracking.detectors.detr import DetrDetector
 from reidjax.tracking.detectors.onnx import OnnxDetector
@@ -97,21 +97,16 @@ class Detection:
     def _detected(
         self, frames: Iterator[Frame], saved: SavedDetections
     ) -> Iterator[tuple[Frame, Detections]]:
-        """A thread detects and saves one batch, while the caller uses the last and decodes the next."""
+        """Threads detect the next batches, while the caller uses the last and decodes more."""
+        detector = self.detector
+        # XLA leaves cores idle between a network's large kernels, which a second call fills.
+        at_once = 2 if isinstance(detector, DetrDetector) else 1
 
         def work(batch: list[Frame]) -> list[tuple[Frame, Detections]]:
-            return [
-                (frame, saved.add(frame, found))
-                for frame, found in zip(batch, _found(self.detector, batch), strict=True)
-            ]
+            return list(zip(batch, _found(detector, batch), strict=True))
 
-        with ThreadPoolExecutor(1) as pool:
-            running: Future[list[tuple[Frame, Detections]]] | None = None
-            while batch := list(islice(frames, self.detector.batch)):
-                done = running.result() if running else []
-                running = pool.submit(work, batch)
-                yield from done
-            yield from running.result() if running else []
+        for batch in threaded(work, iter(lambda: list(islice(frames, detector.batch)), []), at_once):
+            yield from [(frame, saved.add(frame, found)) for frame, found in batch]
 
 
 def _chosen(frames: Iterable[Frame], rate: float, frame_rate: float) -> Iterator[Frame]:

@@ -23,7 +23,7 @@ from reidjax.tracking.digests import digest_of
 # DETR was trained on images whose shorter side is from 480 to 800 pixels. Its processor names the latter.
 SMALLEST_SHARE = 480 / 800
 # The frames that a device takes at once, and how many such blocks make a call.
-CPU_BLOCKS, ACCELERATOR_BLOCKS = (1, 8), (8, 1)
+CPU_BLOCKS, ACCELERATOR_BLOCKS = (1, 4), (8, 1)
 
 
 def _detect(params: Params, pixels: Array, network: detr_network.Detr, mean: tuple, std: tuple) -> tuple:
