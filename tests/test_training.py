@@ -138,9 +138,8 @@ def test_bad_data_is_found_before_the_first_step(data, tmp_path, command):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_model_whose_last_step_diverged_is_not_published(data, trained, tmp_path, command):
-    settings = {"source.rounds": 1, "source.rate": 1e30}
-    assert (
-        "Lower the rate" in command(*arguments("supervised", tmp_path, trained, data, settings), status=2).err
-    )
+@pytest.mark.parametrize(("method", "stage"), [("supervised", "source"), ("adapt", "target")])
+def test_a_model_whose_last_step_diverged_is_not_published(method, stage, data, trained, tmp_path, command):
+    settings = {f"{stage}.rounds": 1, f"{stage}.rate": 1e30}
+    assert "Lower the rate" in command(*arguments(method, tmp_path, trained, data, settings), status=2).err
     assert np.isfinite(reidjax.load(tmp_path).embed(min((data.target / "query").iterdir()))).all()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from sklearn.metrics import adjusted_rand_score
@@ -14,7 +15,7 @@ from reidjax.data.images import Pixels
 from reidjax.reid.encoder import NECK_EPS
 from reidjax.reid.model import ReidModel
 from reidjax.retrieval.people import share_across_cameras
-from reidjax.training.stage import Collapse
+from reidjax.training.stage import DIVERGED, Collapse
 from reidjax.training.state import HostState, Tree
 
 Branches = Float[np.ndarray, "n branches d"]
@@ -34,7 +35,10 @@ class Embedded(NamedTuple):
 def embed(model: ReidModel, pixels: Pixels) -> Embedded:
     features = model.embed_together(pixels, before_neck=True)
     neck = jax.device_put(model.variables["params"]["neck_norm"], jax.local_devices()[0])
-    return Embedded(features, _normalised(neck, features))
+    normalised = _normalised(neck, features)
+    if not jnp.isfinite(normalised).all():
+        raise Collapse(DIVERGED)
+    return Embedded(features, normalised)
 
 
 @jax.jit

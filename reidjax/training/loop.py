@@ -20,7 +20,7 @@ from reidjax.training.checkpoints import Checkpoints, Position, Snapshot
 from reidjax.training.config import RunSettings
 from reidjax.training.interrupts import Interrupted
 from reidjax.training.log import Log
-from reidjax.training.stage import Collapse, Model, Stage
+from reidjax.training.stage import DIVERGED, Collapse, Model, Stage
 from reidjax.training.state import StageState
 from reidjax.training.steps import compile_steps, steps_per_call
 from reidjax.training.task import Evaluation
@@ -238,5 +238,5 @@ class Loop:
 def _sound(model: Model) -> Model:
     """A finite loss does not show that the step which followed it was harmless."""
     if not model.is_sound():
-        raise Collapse("Training diverged: the model's outputs are no longer finite numbers. Lower the rate.")
+        raise Collapse(DIVERGED)
     return model

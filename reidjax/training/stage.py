@@ -14,6 +14,7 @@ from reidjax.training.config import Schedule
 from reidjax.training.state import HostState, Metrics, StageState, TrainState, Tree
 
 Batch = dict[str, dict[str, Array]]
+DIVERGED = "Training diverged: the model's outputs are no longer finite numbers. Lower the rate."
 
 
 class Model(Protocol):
