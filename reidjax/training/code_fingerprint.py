@@ -104,4 +104,4 @@ def _is_own(part: Any) -> bool:
     file = getattr(sys.modules[name], "__file__", None)
     if not file or {"site-packages", "dist-packages"} & set(Path(file).parts):
         return False
-    return not any(map(Path(file).is_relative_to, _LIBRARIES))
+    return not any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)
