@@ -23,9 +23,10 @@ from reidjax.cli import main
 # A prime count of steps makes each one a call: it is logged, and the run can stop after it.
 STEADY = {"target.optimiser": "sgd", "target.steps": 23, "target.passes": "none"}
 SHORT = {"target.optimiser": "sgd", "target.rounds": 1}
+# For the short runs alone: over many steps, so much noise amplifies rounding.
 NOISE = {"model.drop_path": 0.3, "augment.grayscale": 0.3, "augment.zoom": 0.2}
 SETTINGS = {
-    "adapt": STEADY | NOISE,
+    "adapt": STEADY,
     "vitreid": SHORT | NOISE,
     "adversarial": SHORT | NOISE,
     "regcyclegan": SHORT | {"detection.sharpen": "none"},
