@@ -17,7 +17,7 @@ from reidjax.reid.config import IdentitySchedule, ReidSettings
 from reidjax.reid.encoder import Encoder
 from reidjax.reid.model import ReidModel
 from reidjax.training.optimiser import Optimiser
-from reidjax.training.stage import Stage
+from reidjax.training.stage import Round, Stage
 from reidjax.training.state import StageState, TrainState, Tree
 
 
@@ -51,6 +51,9 @@ class EncoderStage(Stage):
     def model(self, state: StageState) -> ReidModel:
         params, buffers = state.train.params, state.train.buffers
         return ReidModel(self.encoder, {"params": params["encoder"], "batch_stats": buffers["batch_stats"]})
+
+    def begin_round(self, index: int, state: StageState) -> Round:
+        return Round(state if index or self.home is None else self.fitted(state, self.home))
 
     def fitted(self, state: StageState, domain: Images) -> StageState:
         """`state` with this domain's statistics in the backbone's batch norms, if it has any."""

@@ -74,7 +74,7 @@ class ContrastStage(EncoderStage):
         self.clustering, self.contrast = config.clustering, config.contrast
         self.anchored = anchored
         self.survey = Survey(target, config.clustering)
-        self.target = self.home = self.survey.target
+        self.target = self.survey.target
         # A slot costs time at every step, and no proxy needs to be of one image.
         self.capacity = len(target) // 2 + 1
 

@@ -17,8 +17,8 @@ from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.model import ReidModel
 from reidjax.settings import Share
 from reidjax.training.optimiser import Optimiser
-from reidjax.training.stage import Batch, Round, Stage
-from reidjax.training.state import HostState, Metrics, StageState, TrainState, Tree
+from reidjax.training.stage import Batch, Stage
+from reidjax.training.state import HostState, Metrics, TrainState, Tree
 
 NEEDS = adversarial.NEEDS
 
@@ -48,9 +48,6 @@ class AddaStage(EncoderStage):
             jax.random.key(self.config.seed), jnp.zeros(model.dimensions)
         )
         return params | {"discriminator": judge}, buffers, constants | {"frozen": params["encoder"]}
-
-    def begin_round(self, index: int, state: StageState) -> Round:
-        return Round(state if index else self.fitted(state, self.domains["target"]))
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         return {

@@ -21,8 +21,8 @@ from reidjax.reid.losses.alignment import coral, domain_loss, multi_kernel_mmd
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.model import ReidModel
 from reidjax.settings import Settings, Weight
-from reidjax.training.stage import Batch, Round, Stage
-from reidjax.training.state import HostState, Metrics, StageState, TrainState, Tree
+from reidjax.training.stage import Batch, Stage
+from reidjax.training.state import HostState, Metrics, TrainState, Tree
 
 NEEDS = {"source": "a data set with person labels", "target": "the crops to adapt to"}
 
@@ -110,10 +110,6 @@ class AdversarialStage(SourceStage):
                 jax.random.fold_in(keys[0], 1), jnp.zeros(model.dimensions)
             )
         return params | heads, buffers, constants
-
-    def begin_round(self, index: int, state: StageState) -> Round:
-        state = super().begin_round(index, state).state
-        return Round(state if index else self.fitted(state, self.target))
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         sampler = shuffled(len(self.target), self.schedule.batch, (*seed, 1))

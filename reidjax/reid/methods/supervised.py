@@ -42,9 +42,9 @@ class SourceStage(EncoderStage):
         return self.source_head.added(model, *super().first_values(model))
 
     def begin_round(self, index: int, state: StageState) -> Round:
+        state = super().begin_round(index, state).state
         if index == 0:
-            state = self.fitted(state, self.source)
-            model = self.model(state)
+            model = self.model(state if self.home is self.source else self.fitted(state, self.source))
             features = model.embed_together(self.source.on_devices, before_neck=True)
             state = self.source_head.restarted(state, model, features, self.source_labels)
         return Round(state)
