@@ -76,11 +76,10 @@ def test_the_weights_have_the_precision(tool, kind, exports):
     assert onnx.TensorProto.DataType.Name(patches.data_type) == kind
 
 
-def test_in_int8_an_image_does_not_depend_on_the_others(exports):
-    embedder = load_embedder(exports["reidjax"])
-    np.testing.assert_array_equal(
-        embedder.embed([IMAGES[0] // 2, *IMAGES])[0], embedder.embed(IMAGES[0] // 2)[0]
-    )
+def test_in_int8_an_image_does_not_depend_on_its_batch_in_any_program(exports):
+    session, images = runtime().InferenceSession(exports["reidjax"]), np.stack([IMAGES[0] // 2, *IMAGES])
+    alone = [session.run(None, {"images": image[None]})[0][0] for image in images]
+    np.testing.assert_array_equal(session.run(None, {"images": images})[0], alone)
 
 
 def test_the_printed_lines_keep_a_path_as_text(exports):

@@ -87,18 +87,23 @@ def test_exports_agree_with_the_model_at_any_batch_size(size, shape, architectur
 def test_in_int8_each_blocks_attention_is_one_operator(tmp_path, command):
     random_model(ViTConfig(patch=4, width=12, depth=2, heads=3, hidden=14), (8, 8)).save(tmp_path / "model")
     command("export", tmp_path, "--format=onnx", "--precision=int8", "--out", tmp_path / "a.onnx")
-    operators = [node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node]
+    scans = [node for node in onnx.load(tmp_path / "a.onnx").graph.node if node.op_type == "Scan"]
+    operators = [
+        node.op_type for scan in scans for node in onnx.helper.get_node_attr_value(scan, "body").node
+    ]
     assert operators.count("QAttention") == 2
     blocks = operators[operators.index("QAttention") : -operators[::-1].index("LayerNormalization")]
     assert not {"Reshape", "Transpose"} & set(blocks)
 
 
-def test_a_resnets_kernels_are_stored_once_and_in_int8_if_asked(tmp_path, command):
+def test_a_resnets_kernels_are_stored_once_and_int8_is_refused(tmp_path, command):
     shape = RESNET.model_copy(update={"depths": (1, 1), "widths": (16, 32)})
     random_model(shape, (16, 8), branches="body head").save(tmp_path / "model")
-    command("export", tmp_path, "--format=onnx", "--precision=int8", "--out", tmp_path / "a.onnx")
-    stored = onnx.load(tmp_path / "a.onnx").graph.initializer
-    assert sum(each.data_type == onnx.TensorProto.INT8 for each in stored) == len(shape.units())
+    words = "export", tmp_path, "--format=onnx", "--out", tmp_path / "a.onnx"
+    assert "use --precision float16" in command(*words, "--precision=int8", status=2).err
+    command(*words)
+    graph = onnx.load(tmp_path / "a.onnx").graph
+    assert len({node.input[1] for node in graph.node if node.op_type == "Conv"}) == len(shape.units())
     assert (
         "four stages" in command("export", tmp_path, "--format=timm", "--out", tmp_path / "b", status=2).err
     )

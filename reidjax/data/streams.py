@@ -44,7 +44,9 @@ class Stream:
         def fill(run: slice) -> None:
             pixels[run] = [self.decoded(row) for row in flat[run]]
 
-        list(threaded(fill, slices(len(flat), 16)))
+        runs = list(slices(len(flat), 16))
+        # Starting a thread for a single run would add a tenth to its time.
+        list(threaded(fill, runs) if len(runs) > 1 else map(fill, runs))
         return pixels.reshape(*wanted.shape, *self.size, 3)
 
     def decoded(self, row: int) -> UInt8[np.ndarray, "height width 3"]:

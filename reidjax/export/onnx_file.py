@@ -86,10 +86,7 @@ class Session:
         self.embeds = self.output.name == "features"
 
     def __call__(self, images: UInt8[np.ndarray, "n height width 3"]) -> np.ndarray:
-        fed = self._input.fed(images)
-        # In int8 a batch shares its activations' scales, so an image's result would depend on the others.
-        batches = fed[:, None] if self.metadata.precision == "int8" else [fed]
-        return np.concatenate([self._session.run(None, {INPUT: batch})[0] for batch in batches])
+        return self._session.run(None, {INPUT: self._input.fed(images)})[0]
 
 
 def open_export(path: PathLike) -> tuple[Session, dict[str, Any]]:

@@ -1,16 +1,17 @@
 """From a float32 ONNX graph to float16 or int8, by ONNX Runtime's own tools."""
 
+import math
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
+from reidjax.errors import UserError
 from reidjax.export.onnx_fusions import fuse
+from reidjax.export.onnx_scans import image_by_image
 
 
 def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -23,6 +24,7 @@ def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
     """Weights get a scale for each channel. Activations get theirs as they run, so no images are needed."""
+    _refuse_convolutions(model.graph)
     model = fuse(model)
     # Or the quantiser advises optimisations that the converter has made already.
     quantization.quant_utils.add_pre_process_metadata(model)
@@ -37,26 +39,18 @@ def to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
             reduce_range=True,
             nodes_to_exclude=_head(model),
         )
-        return _with_int8_kernels(onnx.load(file))
+        return image_by_image(onnx.load(file))
 
 
-def _with_int8_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Convolutions are stored in int8, and widened as the file loads.
-
-    ONNX Runtime's own for int8 take one scale for a whole kernel, which ruins a ResNet, and are slower.
-    """
-    graph = model.graph
+def _refuse_convolutions(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime's convolutions in int8 are slower than in float32, and have one scale for a whole kernel."""
+    sizes = {each.name: math.prod(each.dims) for each in graph.initializer}
     kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
-    for tensor in [each for each in graph.initializer if each.name in kernels]:
-        kernel, name = numpy_helper.to_array(tensor), tensor.name
-        scale = np.maximum(abs(kernel).max((1, 2, 3), keepdims=True) / 127, np.finfo(np.float32).tiny)
-        tensor.CopyFrom(numpy_helper.from_array(np.rint(kernel / scale).astype(np.int8), f"{name}_int8"))
-        graph.initializer.append(numpy_helper.from_array(scale, f"{name}_scale"))
-        graph.node.insert(0, helper.make_node("Mul", [f"{name}_wide", f"{name}_scale"], [name]))
-        graph.node.insert(
-            0, helper.make_node("Cast", [tensor.name], [f"{name}_wide"], to=onnx.TensorProto.FLOAT)
+    if 2 * sum(sizes.get(name, 0) for name in kernels) > sum(sizes.values()):
+        raise UserError(
+            "int8 speeds up a ViT, and this model is mostly convolutions, which it would make no faster. "
+            "Leave --precision out, or use --precision float16 for a smaller file."
         )
-    return model
 
 
 def _head(model: onnx.ModelProto) -> list[str]:

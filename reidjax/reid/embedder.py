@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A batch's activations should stay in the cache.
 PIXELS_PER_BATCH = 2**17
+# An int8 file has only one image's activations at a time, and its batch shares each layer's weights.
+INT8_BATCH = 16
 
 
 class Embedder(Protocol):
@@ -96,7 +98,8 @@ class OnnxEmbedder(Embedder):
 
     def embed_pixels(self, pixels: Pixels) -> Float[np.ndarray, "n d"]:
         features = np.empty((len(pixels), self.dimensions), np.float32)
-        batch = max(1, min(PIXELS_PER_BATCH // (self.size[0] * self.size[1]), -(-len(pixels) // WORKERS)))
+        most = INT8_BATCH if self.precision == "int8" else PIXELS_PER_BATCH // (self.size[0] * self.size[1])
+        batch = max(1, min(most, -(-len(pixels) // WORKERS)))
 
         # Each thread decodes its own batches, so that one decodes while another infers.
         def fill(rows: slice) -> int:
