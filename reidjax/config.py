@@ -87,22 +87,18 @@ def _named(name: str, size: str) -> ConfigDict:
 
 
 def _continue_model(config: Config, task: Task, settings: Any) -> None:
-    """A reidjax model in `model.weights` keeps its shape. It and a ResNet get the rates that suit them."""
-    weights = settings.model.weights
-    inherited = task.inherited and weights and task.inherited(weights)
-    if not inherited:
+    """A reidjax model in `model.weights` keeps its shape. Any weights get the training that suits them."""
+    if not (task.inherited and settings.model.weights):
         return
-    shape, width = inherited
-    # ResNets of any width are trained at about 3.5e-4 (Luo et al., 2019), as the tiny ViT is.
-    size = min(WIDTHS, key=lambda own: abs(WIDTHS[own] - width)) if width else "tiny"
+    shape, width, muon = task.inherited(settings.model.weights)
+    size = min(WIDTHS, key=lambda own: abs(WIDTHS[own] - width)) if width else None
     for path, origin in list(origins(config)):
         group, _, name = path.partition(".")
         if origin is not None and group == "model" and name in shape:
             override(config, path, shape[name])
-        elif origin and not width and name == "optimiser" and config[group].optimiser == "muon":
-            # On a ResNet's wide kernels, Muon would add a third to a step.
+        elif origin and not muon and name == "optimiser" and config[group].optimiser == "muon":
             override(config, path, "adamw")
-        elif origin and name in ("rate", "layer_decay") and group in ("source", "target"):
+        elif origin and size and name in ("rate", "layer_decay") and group in ("source", "target"):
             suited = _named(origin, size)[group]
             # Muon's steps are scaled to AdamW's, but SGD needs a learning rate of its own.
             if (suited.optimiser == "sgd") == (config[group].optimiser == "sgd"):

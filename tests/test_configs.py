@@ -140,6 +140,27 @@ def test_a_resnet_gets_one_rate_at_every_size_and_keeps_its_last_stride(tmp_path
     assert settings("adapt:tiny", {"model.weights": RESNET}).target.optimiser == "adamw"
 
 
+@pytest.mark.parametrize(
+    ("name", "folder", "optimiser"),
+    [
+        ("lab/activity-r50", RESNET, "adamw"),
+        ("vit/resnet", None, "adamw"),
+        ("lab/vit-taught-by-resnet", RESNET.parents[1] / "pretrained" / "timm_vit", "muon"),
+        ("facebook/dino-vits16", None, "muon"),
+    ],
+)
+def test_the_hub_is_asked_for_a_config_only_where_a_name_does_not_tell(name, folder, optimiser, monkeypatch):
+    asked = []
+
+    def download(_, allow_patterns, **__):
+        asked.extend(allow_patterns)
+        return folder
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert settings("adapt:tiny", {"model.weights": name}).target.optimiser == optimiser
+    assert asked == ["config.json"] * bool(folder)
+
+
 def test_continuing_keeps_the_model_whole_unless_the_user_says_otherwise(tmp_path):
     stored = Path(__file__).parent / "fixtures" / "version1"
     config_file(tmp_path, "config.model.height, config.target.rate = 64, 0.5")

@@ -1,22 +1,31 @@
 """A backbone of the user's own, from any Linen module that turns images into a feature map."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from reidjax.backbones.protocol import Domains, DropPath, Features, Grid, Params, Window, crop
+from reidjax.backbones.protocol import (
+    BackboneDefaults,
+    Domains,
+    DropPath,
+    Features,
+    Grid,
+    Params,
+    Window,
+    crop,
+)
 from reidjax.errors import MissingCode, UserError
 from reidjax.nn.precision import Policy
-from reidjax.settings import Count, Settings
+from reidjax.settings import Count
 
 _DEFINED: dict[str, type["OwnBackbone"]] = {}
 """By class name. A stored model can only choose among these, so opening one runs no code that it names."""
 
 
-class OwnBackbone(Settings):
+class OwnBackbone(BackboneDefaults):
     """The base of a backbone of your own. Write `module`, and pass an instance as `config.model.backbone`.
 
     Its fields are stored in `model.json`, beside the class's name. The model opens again wherever a class of
@@ -52,12 +61,6 @@ class OwnBackbone(Settings):
 
     def blocks_above(self, params: Params) -> Params:
         return jax.tree.map(lambda _: 0, params)
-
-    def resized(self, params: Params, grid: Grid) -> Params:
-        return params
-
-    def truncated(self, params: Params, depth: int | None) -> tuple[Self, Params]:
-        return self, params
 
     def summary(self) -> str:
         return repr(self)

@@ -1,5 +1,7 @@
 """Finds pretrained weights, in a folder or on the Hugging Face hub, and the backbone that they fit."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,10 @@ WEIGHTS, SHARD_INDEX, PROCESSOR = (
     "preprocessor_config.json",
 )
 FILES = ["config.json", PROCESSOR, WEIGHTS, SHARD_INDEX, "model-*-of-*.safetensors"]
+HUB_WORDS: dict[type[ViTConfig | ResNetBackbone], str] = {
+    ViTConfig: r"(?<![a-z])(vit[tsblhg]?|deit|dinov2)(?![a-z])",
+    ResNetBackbone: "resnet",
+}
 # The defaults of Transformers' own image processors, by `model_type`.
 PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
     "vit": {"image_mean": 0.5, "image_std": 0.5},
@@ -29,9 +35,9 @@ PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def find_folder(name: str) -> Path:
-    """The folder of that name, or else the hub's model, downloaded."""
-    folder = _download(name) if is_hub_name(name) else Path(name).expanduser()
+def find_folder(name: str, wanted: list[str] = FILES) -> Path:
+    """The folder of that name, or else the hub's model, with the `wanted` files downloaded."""
+    folder = _download(name, wanted) if is_hub_name(name) else Path(name).expanduser()
     if not folder.is_dir():
         raise UserError(f"The weights {name} are a file. Name a folder with config.json and {WEIGHTS}.")
     return folder
@@ -41,14 +47,18 @@ def is_hub_name(name: str) -> bool:
     return not Path(name).expanduser().exists()
 
 
-def names_resnet(name: str) -> bool:
-    """Told without a download. What is wrong with a folder is said when it is loaded."""
+def kind_of(name: str) -> type[ViTConfig | ResNetBackbone]:
+    """By `config.json`, unless a name on the hub tells. What is wrong with the weights is said on loading."""
     if is_hub_name(name):
-        return "resnet" in name.lower()
-    try:
-        return resnet_weights.is_resnet(read_json(Path(name).expanduser() / "config.json"))
-    except (AttributeError, OSError, ValueError):
-        return False
+        # So the usual weights need no network to print a config, or to resume a run that has kept them.
+        model = name.rpartition("/")[2].lower()
+        told = {kind for kind, words in HUB_WORDS.items() if re.search(words, model)}
+        if len(told) == 1:
+            return told.pop()
+    with suppress(UserError, AttributeError, OSError, ValueError):
+        if resnet_weights.is_resnet(read_json(find_folder(name, ["config.json"]) / "config.json")):
+            return ResNetBackbone
+    return ViTConfig
 
 
 def origin(name: str, folder: Path) -> str:
@@ -88,14 +98,14 @@ def load_pretrained(name: str, folder: Path | None = None) -> Pretrained:
 
 
 @retried
-def _download(name: str) -> Path:
+def _download(name: str, wanted: list[str]) -> Path:
     import huggingface_hub  # Slow to import, and needed here alone.
 
     repository, _, revision = name.partition("@")
     try:
         return Path(
             huggingface_hub.snapshot_download(
-                repository, revision=revision or None, allow_patterns=FILES, tqdm_class=library_bar()
+                repository, revision=revision or None, allow_patterns=wanted, tqdm_class=library_bar()
             )
         )
     except (OSError, ValueError) as error:

@@ -1,12 +1,13 @@
 """What the rest of reidjax asks of a backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import Array, Float, Key
 
 from reidjax.nn.precision import Policy
+from reidjax.settings import Settings
 
 Params = dict[str, Any]
 Tensors = dict[str, np.ndarray]
@@ -68,11 +69,23 @@ class Network(Protocol):
         """Encodes each window of normalised images. The first window gives batch norm its statistics."""
 
 
+class Tuning(NamedTuple):
+    """Where a kind of backbone is trained otherwise than the ViTs that the configs are written for."""
+
+    width: int | None = None
+    """That of the ViT whose learning rates suit it. None is its own."""
+    muon: bool = True
+    """Whether Muon is worth its cost, where a config has it."""
+
+
 class Backbone(Protocol):
     """A network's shape, as frozen settings that `model.json` stores."""
 
     NAME: ClassVar[str]
     """What its weights are stored under."""
+    OPTIONS: ClassVar[tuple[str, ...]]
+    """Its fields that the weights leave open, and that the `model` settings of the same names decide."""
+    TUNING: ClassVar[Tuning]
 
     @property
     def stride(self) -> int:
@@ -90,6 +103,12 @@ class Backbone(Protocol):
     def blocks_above(self, params: Params) -> Params:
         """In the structure of `params`, how many blocks lie between each parameter and the output."""
 
+    def with_options(self, values: Mapping[str, Any]) -> Self:
+        """With its `OPTIONS` taken from among these."""
+
+    def folded(self, params: Params, statistics: Params, grid: Grid, policy: Policy) -> Params:
+        """Parameters that infer the same without the statistics, and faster."""
+
     def resized(self, params: Params, grid: Grid) -> Params:
         """The parameters for a feature map of another size."""
 
@@ -100,6 +119,25 @@ class Backbone(Protocol):
         self, params: Params, statistics: Params, size: tuple[int, int], pool: str
     ) -> tuple[Tensors, dict[str, Any]]:
         """The weights under timm's names, and the entries of `config.json` that build the network there."""
+
+
+class BackboneDefaults(Settings):
+    """The parts of a `Backbone` that leave it and its parameters as they are."""
+
+    OPTIONS: ClassVar[tuple[str, ...]] = ()
+    TUNING: ClassVar[Tuning] = Tuning()
+
+    def with_options(self, values: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={name: values[name] for name in self.OPTIONS})
+
+    def folded(self, params: Params, statistics: Params, grid: Grid, policy: Policy) -> Params:
+        return params
+
+    def resized(self, params: Params, grid: Grid) -> Params:
+        return params
+
+    def truncated(self, params: Params, depth: int | None) -> tuple[Self, Params]:
+        return self, params
 
 
 class Pretrained(NamedTuple):

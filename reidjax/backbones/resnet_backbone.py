@@ -1,20 +1,35 @@
 """The ResNet as a `Backbone`."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from reidjax.backbones import resnet_weights
-from reidjax.backbones.protocol import Domains, DropPath, Features, Grid, Params, Tensors, Window, crop
-from reidjax.backbones.resnet import ResNet, ResNetConfig
+from reidjax.backbones.protocol import (
+    BackboneDefaults,
+    Domains,
+    DropPath,
+    Features,
+    Grid,
+    Params,
+    Tensors,
+    Tuning,
+    Window,
+    crop,
+)
+from reidjax.backbones.resnet import ResNet, ResNetConfig, folded
 from reidjax.nn.precision import Policy
 
 
-class ResNetBackbone(ResNetConfig):
+class ResNetBackbone(ResNetConfig, BackboneDefaults):
     NAME: ClassVar[str] = "resnet"
+    OPTIONS: ClassVar[tuple[str, ...]] = ("last_stride",)
+    # ResNets of any width are trained at about 3.5e-4 (Luo et al., 2019), as the tiny ViT is.
+    # On their wide kernels, Muon would add a third to a step.
+    TUNING = Tuning(width=192, muon=False)
 
     def summary(self) -> str:
         return f"ResNet-{2 + sum(len(block.residual) for block in self.blocks())}"
@@ -28,12 +43,8 @@ class ResNetBackbone(ResNetConfig):
         above = {unit.name: last - block.stage for block in self.blocks() for unit in block.units()}
         return jax.tree.map_with_path(lambda path, _: above.get(path[0].key, last + 1), params)
 
-    def resized(self, params: Params, grid: Grid) -> Params:
-        return params
-
-    def truncated(self, params: Params, depth: int | None) -> tuple[Self, Params]:
-        """A depth counts a ViT's blocks, and leaves a ResNet whole."""
-        return self, params
+    def folded(self, params: Params, statistics: Params, grid: Grid, policy: Policy) -> Params:
+        return folded(self, jax.device_get({"params": params, "batch_stats": statistics}), policy, grid)
 
     def to_timm(
         self, params: Params, statistics: Params, size: tuple[int, int], pool: str

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from reidjax.backbones.protocol import Params, Tensors
+from reidjax.backbones.renaming import Renames, renamed
 from reidjax.backbones.resnet import ResNetConfig
 from reidjax.errors import UserError
 
@@ -14,7 +15,7 @@ from reidjax.errors import UserError
 PLAIN = re.compile(r"resnet(18|34|50|101|152)(\..*)?")
 PLAIN_SETTINGS = {"downsample_in_first_stage": False, "downsample_in_bottleneck": False, "hidden_act": "relu"}
 # From Transformers' names to timm's, which count stages and convolutions from 1.
-RENAMES: list[tuple[str, Any]] = [
+RENAMES: Renames = [
     (r"^resnet\.", ""),
     (r"^embedder\.embedder\.", "layer.0."),
     (r"^encoder\.stages\.(\d+)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
@@ -33,7 +34,7 @@ def from_tensors(tensors: Tensors, config: dict[str, Any]) -> tuple[ResNetConfig
     Raises `ValueError` for anything but a plain ResNet.
     """
     _check_plain(config)
-    left = {_timm_name(key): tensor for key, tensor in tensors.items()}
+    left = {renamed(key, RENAMES): tensor for key, tensor in tensors.items()}
 
     def take(key: str, *shape: int) -> np.ndarray:
         if key not in left or left[key].shape != shape:
@@ -86,12 +87,6 @@ def _check_plain(config: dict[str, Any]) -> None:
             raise ValueError(f"it is no plain ResNet: it sets {name} to {config[name]}.")
     if odd := set(config.get("model_args", ())) - {"layers", "channels", "num_classes"}:
         raise ValueError(f"it is no plain ResNet: it sets {min(odd)}.")
-
-
-def _timm_name(key: str) -> str:
-    for pattern, replacement in RENAMES:
-        key = re.sub(pattern, replacement, key)
-    return key
 
 
 def _timm_layers(unit: str) -> tuple[str, str]:

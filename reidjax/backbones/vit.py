@@ -11,15 +11,24 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reidjax.backbones import vit_weights
-from reidjax.backbones.protocol import Domains, DropPath, Features, Grid, Params, Tensors, Window
+from reidjax.backbones.protocol import (
+    BackboneDefaults,
+    Domains,
+    DropPath,
+    Features,
+    Grid,
+    Params,
+    Tensors,
+    Window,
+)
 from reidjax.nn.attention import attend, padded_length
 from reidjax.nn.cpu_kernels import LayerNorm, gelu
 from reidjax.nn.layers import dense
 from reidjax.nn.precision import Policy
-from reidjax.settings import Count, Positive, Settings
+from reidjax.settings import Count, Positive
 
 
-class ViTConfig(Settings):
+class ViTConfig(BackboneDefaults):
     """The shape of a ViT, as a `Backbone`."""
 
     NAME: ClassVar[str] = "vit"

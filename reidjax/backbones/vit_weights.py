@@ -1,12 +1,12 @@
 """ViT and DINOv2 weights: in from timm's and Transformers' layouts, and out to timm's."""
 
-import re
 from typing import Any
 
 import numpy as np
 
 from reidjax.backbones import vit_config_files
 from reidjax.backbones.protocol import Params, Tensors
+from reidjax.backbones.renaming import renamed
 
 # Transformers' names, rewritten to timm's.
 RENAMES = (
@@ -31,16 +31,10 @@ LINEAR_LAYERS = {"qkv": "attn.qkv", "out": "attn.proj", "up": "mlp.fc1", "down":
 
 def from_tensors(stored: Tensors, config: dict[str, Any]) -> tuple[dict[str, Any], Params, Tensors]:
     """The fields of a `ViTConfig`, its parameters, and any tensors that a plain ViT has no use for."""
-    renamed = {_timm_name(key): value for key, value in stored.items()}
-    tensors = {key: value.astype(np.float32) for key, value in renamed.items() if not key.startswith(UNUSED)}
+    named = {renamed(key, RENAMES): value for key, value in stored.items()}
+    tensors = {key: value.astype(np.float32) for key, value in named.items() if not key.startswith(UNUSED)}
     shape = _shape(tensors, config)
     return shape, _params(tensors, shape, config), tensors
-
-
-def _timm_name(key: str) -> str:
-    for pattern, replacement in RENAMES:
-        key = re.sub(pattern, replacement, key)
-    return key
 
 
 def _shape(tensors: Tensors, config: dict[str, Any]) -> dict[str, Any]:

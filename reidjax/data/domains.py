@@ -140,12 +140,16 @@ def _thinned_rows(split: Split) -> Int[np.ndarray, " kept"]:
     """
     if split.tracklets is None:
         return np.arange(len(split))
-    # The middles of equal stretches, since a track's first and last boxes often hold half a person.
-    middles = (np.arange(FRAMES_PER_TRACKLET) + 0.5) / FRAMES_PER_TRACKLET
     kept = split.tracklets == ""
     for rows in split.groups(split.tracklets):
-        kept[rows[(middles * len(rows)).astype(int)]] = True
+        kept[few_frames(rows)] = True
     return np.flatnonzero(kept)
+
+
+def few_frames(rows: Int[np.ndarray, " n"]) -> Int[np.ndarray, " few"]:
+    """The middles of equal stretches, since a track's first and last boxes often hold half a person."""
+    middles = (np.arange(FRAMES_PER_TRACKLET) + 0.5) / FRAMES_PER_TRACKLET
+    return rows[(middles * len(rows)).astype(int)]
 
 
 def thinning_remarks(split: Split) -> list[str]:

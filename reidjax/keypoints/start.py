@@ -1,6 +1,5 @@
 """The keypoint model that a run starts from."""
 
-import jax
 import jax.numpy as jnp
 
 from reidjax.backbones import pretrained
@@ -14,6 +13,7 @@ from reidjax.keypoints.model import KeypointCard, KeypointModel
 from reidjax.keypoints.networks.pose import KeypointArchitecture, KeypointShape, Pose
 from reidjax.keypoints.networks.unet import PretrainedEncoder
 from reidjax.model_folder import find_model, read_model
+from reidjax.nn.initialisation import initialised
 from reidjax.nn.precision import device_policy
 
 
@@ -46,20 +46,12 @@ def starting_model(
         softmax_sigma=settings.sigma * wanted.height if wanted.softmax else None,
     )
     network, blank = Pose(architecture, policy), jnp.zeros((1, wanted.height, wanted.width, 3))
-
-    def init(key: jax.Array) -> Params:
-        variables = network.init(key, blank)
-        for collection in weights:
-            # So the compiler never sees the random weights that would only be replaced.
-            del variables[collection]["detector"]["resnet"]  # type: ignore[attr-defined]
-        return dict(variables)
-
-    variables = jax.jit(init)(jax.random.key(settings.seed))
-    if encoder:
-        for collection, units in weights.items():
-            variables[collection]["detector"]["resnet"] = {
-                unit.name: units[unit.name] for unit in encoder.units()
-            }
+    units = [unit.name for unit in encoder.units()] if encoder else []
+    given = {
+        collection: {"detector": {"resnet": {name: each[name] for name in units}}}
+        for collection, each in weights.items()
+    }
+    variables = initialised(lambda key: network.init(key, blank), settings.seed, given)
     return KeypointModel(network, variables), origin
 
 

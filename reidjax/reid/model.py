@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from reidjax import parallel
-from reidjax.backbones.resnet import ResNetConfig, folded
 from reidjax.data.domains import probe
 from reidjax.data.images import Size
 from reidjax.data.streams import Pixels, Stream, subset
@@ -131,18 +130,11 @@ class ReidModel(Embedder):
         return self._replicated()
 
     def _replicated(self) -> parallel.Replicated:
-        """The variables for inference: a ResNet's norms are folded here, and so not for every batch."""
-        variables, name, backbone = self.variables, self.encoder.backbone.NAME, self.encoder.backbone
-        if isinstance(backbone, ResNetConfig):
-            own = jax.device_get({kind: variables[kind][name] for kind in ("params", "batch_stats")})
-            params = variables["params"] | {
-                name: folded(backbone, own, self.encoder.policy, self.encoder.grid)
-            }
-            variables = {
-                "params": params,
-                "batch_stats": {"neck_norm": variables["batch_stats"]["neck_norm"]},
-            }
-        return parallel.Replicated(variables)
+        """The variables for inference: the backbone's norms are folded here, and so not for every batch."""
+        encoder, params, name = self.encoder, self.variables["params"], self.encoder.backbone.NAME
+        folded = encoder.backbone.folded(params[name], self.backbone_statistics, encoder.grid, encoder.policy)
+        necks = {"neck_norm": self.variables["batch_stats"]["neck_norm"]}
+        return parallel.Replicated({"params": params | {name: folded}, "batch_stats": necks})
 
     def _map(self, method: str, replicas: parallel.Replicated, pixels: Pixels) -> np.ndarray:
         # On a CPU, a block's activations should stay in the cache.

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 from reidjax.backbones import pretrained
 from reidjax.backbones.own import choose
 from reidjax.backbones.protocol import Backbone, Params
-from reidjax.backbones.resnet_backbone import ResNetBackbone
 from reidjax.backbones.vit import ViTConfig
 from reidjax.errors import UserError
 from reidjax.files import PathLike
 from reidjax.model_folder import find_model, read_model
+from reidjax.nn.initialisation import initialised
 from reidjax.nn.precision import device_policy
 from reidjax.reid.config import ReidSettings
 from reidjax.reid.encoder import Architecture, Branching, Encoder, Preprocessing
 from reidjax.reid.model import ReidCard, ReidModel
+from reidjax.training.task import Inherited
 
 
 def starting_model(settings: ReidSettings) -> ReidModel:
@@ -66,8 +67,7 @@ def start_and_origin(settings: ReidSettings, kept: PathLike | None = None) -> tu
         else:
             backbone, params, statistics = ViTConfig(**dict(wanted.scratch)), {}, {}
         backbone, params = backbone.truncated(params, wanted.depth)
-    if isinstance(backbone, ResNetBackbone):
-        backbone = backbone.model_copy(update={"last_stride": wanted.last_stride})
+    backbone = backbone.with_options(dict(wanted))
 
     height, width = (
         max(1, round(side / backbone.stride)) * backbone.stride for side in (wanted.height, wanted.width)
@@ -79,9 +79,15 @@ def start_and_origin(settings: ReidSettings, kept: PathLike | None = None) -> tu
         Preprocessing(height=height, width=width, **normalisation),
         device_policy(settings.precision, settings.recompute),
     )
-    variables = trained or _random_variables(encoder, settings.seed, with_backbone=not params)
-    if statistics:
-        variables["batch_stats"][backbone.NAME] = statistics
+
+    def init(key: jax.Array) -> Any:
+        if params:
+            # Even tracing the backbone would take seconds.
+            return encoder.init(key, jnp.zeros((1, *encoder.feature_shape)), train=False, method="neck")
+        return encoder.init(key, jnp.zeros((1, *encoder.size, 3)))
+
+    given = {"params": {backbone.NAME: params}, "batch_stats": {backbone.NAME: statistics}}
+    variables = trained or initialised(init, settings.seed, given)
     if params:
         variables["params"][backbone.NAME] = backbone.resized(params, encoder.grid)
     elif wanted.backbone:
@@ -90,25 +96,12 @@ def start_and_origin(settings: ReidSettings, kept: PathLike | None = None) -> tu
     return ReidModel(encoder, variables), origin
 
 
-def inherited(weights: PathLike) -> tuple[dict[str, Any], int | None] | None:
-    """The settings under which `starting_model` gives a model back whole, and the width that sets its rates.
-
-    A ResNet has no such width. The result is None for a pretrained ViT, which the configs are written for.
-    """
+def inherited(weights: PathLike) -> Inherited:
+    """A reidjax model hands on the settings under which `starting_model` gives it back whole."""
     if not find_model(weights):
-        return ({}, None) if pretrained.names_resnet(str(weights)) else None
+        return Inherited({}, *pretrained.kind_of(str(weights)).TUNING)
     card, _ = read_model(weights, ReidCard)
     backbone, size = card.architecture.backbone, card.preprocessing.model_dump(include={"height", "width"})
-    shape = card.architecture.model_dump(exclude={"backbone"}) | size
-    if isinstance(backbone, ResNetBackbone):
-        return shape | {"last_stride": backbone.last_stride}, None
-    return shape, backbone.width
-
-
-def _random_variables(encoder: Encoder, seed: int, with_backbone: bool) -> dict[str, Any]:
-    def init(key: jax.Array) -> Any:
-        if with_backbone:
-            return encoder.init(key, jnp.zeros((1, *encoder.size, 3)))
-        return encoder.init(key, jnp.zeros((1, *encoder.feature_shape)), train=False, method="neck")
-
-    return jax.jit(init)(jax.random.key(seed))
+    options = backbone.model_dump(include=set(backbone.OPTIONS))
+    shape = card.architecture.model_dump(exclude={"backbone"}) | size | options
+    return Inherited(shape, backbone.TUNING.width or backbone.width, backbone.TUNING.muon)

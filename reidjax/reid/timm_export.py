@@ -11,7 +11,6 @@ from etils import epath
 from reidjax import files
 from reidjax.backbones.pretrained import load_pretrained
 from reidjax.backbones.protocol import Tensors
-from reidjax.backbones.resnet_backbone import ResNetBackbone
 from reidjax.export.check import check
 from reidjax.export.graph import Runner
 from reidjax.reid.encoder import Encoder, Preprocessing
@@ -82,10 +81,8 @@ def _config(encoder: Encoder, backbone: dict[str, Any]) -> dict[str, Any]:
 def _read_back(folder: str, encoder: Encoder) -> Runner:
     """Embeds with the written files, read as any of timm's are, so that exporting needs no PyTorch."""
     pretrained, branches = load_pretrained(folder), safetensors.numpy.load_file(f"{folder}/{BRANCHES}")
-    layout, backbone = files.read_json(f"{folder}/config.json")["reidjax"], pretrained.backbone
-    gains = np.sqrt(layout["branch_weights"])[:, None]
-    if isinstance(backbone, ResNetBackbone):
-        backbone = backbone.model_copy(update={"last_stride": layout["last_stride"]})
+    layout = files.read_json(f"{folder}/config.json")["reidjax"]
+    backbone, gains = pretrained.backbone.with_options(layout), np.sqrt(layout["branch_weights"])[:, None]
     height, width = encoder.size
     encoder = encoder.clone(
         architecture=encoder.architecture.model_copy(update={"backbone": backbone}),

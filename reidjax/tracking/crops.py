@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from PIL import Image
 
 from reidjax import files
-from reidjax.data.domains import FRAMES_PER_TRACKLET
+from reidjax.data.domains import few_frames
 from reidjax.data.frames import cut_out
 from reidjax.data.readers.manifests import MANIFEST_NAMES, TRACKED_COLUMNS, read_table, write_manifest
 from reidjax.data.records import members
@@ -62,12 +62,10 @@ class Choice:
 
     def few(self) -> Rows:
         """A few evenly spread clear boxes of each tracklet, or else its clearest."""
-        # The middles of equal stretches, since a track's first and last boxes often hold half a person.
-        middles = (np.arange(FRAMES_PER_TRACKLET) + 0.5) / FRAMES_PER_TRACKLET
         chosen = [np.empty(0, int)]
         for group in self._groups:
             clear = group[self._clear[group]]
-            chosen.append(clear[(middles * len(clear)).astype(int)] if len(clear) else self._best(group))
+            chosen.append(few_frames(clear) if len(clear) else self._best(group))
         return np.unique(np.concatenate(chosen))
 
     def best(self, among: Rows) -> Rows:

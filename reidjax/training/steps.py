@@ -45,7 +45,7 @@ def compile_steps(stage: Stage, seed: int) -> Callable[..., tuple[TrainState, tu
 
 
 def device_flags(save: bool, stop: bool) -> np.ndarray:
-    """This host's wishes, as the steps take them."""
+    """This host's stop flags, as the steps take them."""
     return np.tile(np.array([save, stop], np.float32), (jax.local_device_count(), 1))
 
 

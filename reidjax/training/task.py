@@ -81,6 +81,17 @@ class Experiment(NamedTuple):
     """What identifies the weights that it was given: a digest, or the hub's `NAME@COMMIT`."""
 
 
+class Inherited(NamedTuple):
+    """What a run takes from its starting weights, where the user has not said otherwise."""
+
+    model: Mapping[str, Any]
+    """Settings of the group `model`."""
+    width: int | None
+    """That of the ViT whose learning rates suit them. None leaves the config's."""
+    muon: bool
+    """Whether a config's Muon is kept, or gives way to AdamW."""
+
+
 @dataclass(frozen=True)
 class Task:
     methods: str
@@ -93,7 +104,7 @@ class Task:
     graph: Callable[[Any], Graph]
     exporters: Mapping[str, Callable[[Any, epath.Path], str]] = field(default_factory=dict)
     """Formats of its own, besides those that hold its graph."""
-    inherited: Callable[[PathLike], tuple[dict[str, Any], int | None] | None] | None = None
-    """From `model.weights`, the `model` settings that a run keeps, and the ViT width whose rates suit it."""
+    inherited: Callable[[PathLike], Inherited] | None = None
+    """From `model.weights`."""
     settings: type[RunSettings] = RunSettings
     """The base of its methods' `Config`."""

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from reidjax.backbones import resnet_weights
 from reidjax.backbones.protocol import Params, Tensors
+from reidjax.backbones.renaming import renamed
 from reidjax.backbones.resnet import ResNet, ResNetConfig, folded
 from reidjax.nn.cpu_kernels import LayerNorm
 from reidjax.nn.layers import dense
@@ -63,8 +64,7 @@ def from_tensors(tensors: Tensors, config: dict[str, Any], policy: Policy) -> tu
     flat = {}
     for key, tensor in tensors.items():
         if not BACKBONE.match(key):
-            for pattern, replacement in RENAMES:
-                key = re.sub(pattern, replacement, key)
+            key = renamed(key, RENAMES)
             turned = tensor.reshape(len(tensor), -1).T if key.endswith("kernel") else tensor
             flat[key] = np.ascontiguousarray(turned, np.float32)
     params = unflatten_dict(flat, ".")
