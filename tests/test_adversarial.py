@@ -75,9 +75,17 @@ def test_the_features_get_the_opposite_of_the_camera_discriminators_gradient(dat
     assert 2 * (np.asarray(gradient) * nudge).sum() == pytest.approx(-0.1 * rise, rel=1e-2)
 
 
+def test_one_camera_cannot_be_aligned(data, tmp_path, command):
+    for row, path in enumerate(sorted((data.target / "query").iterdir())[:3]):
+        (tmp_path / f"{row}.jpg").symlink_to(path)
+    words = arguments("adversarial", tmp_path / "run", "none", data._replace(target=tmp_path))
+    assert "two cameras or more" in command(*words, status=2).err
+
+
 def test_dan_and_coral_on_a_target_smaller_than_a_batch_then_adda(data, trained, tmp_path, command):
     few = tmp_path / "few"
     few.mkdir()
+    images = list((data.target / "bounding_box_train").iterdir())
     for path in sorted((data.target / "query").iterdir())[:3]:
         (few / path.name).symlink_to(path)
     terms = {"reversal": 0, "rotation": 0, "cameras": 0, "mmd": 1, "coral": 1}
@@ -87,7 +95,9 @@ def test_dan_and_coral_on_a_target_smaller_than_a_batch_then_adda(data, trained,
     assert (metrics(dan)["steps"], metrics(dan)["skipped_steps"]) == (8, 0)
     assert {"target/mmd", "target/coral"} <= read_scalars(dan / "metrics.jsonl").keys()
 
-    words = arguments("adversarial", adda, dan, data, {"method": "adda", "encoder_rate": 0.1})
+    # Twice the target's images make it a quarter of the rate.
+    settings = {"method": "adda", "encoder_rate": 0.4, "target.full_rate_images": 2 * len(images)}
+    words = arguments("adversarial", adda, dan, data, settings)
     command(*(word for word in words if "alignment" not in word))
     assert list(metrics(adda)["scores"]) == ["starting model", "adapted"]
     moved = {name: np.abs(new - weights(dan)[name]).max() for name, new in weights(adda).items()}

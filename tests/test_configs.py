@@ -121,6 +121,16 @@ def test_another_method_brings_its_own_defaults():
     assert found.clustering == settings("vitreid:base").clustering
 
 
+def test_a_chosen_share_decides_eps_unless_that_is_chosen_too():
+    assert settings("vitreid:tiny", {}).clustering.eps == 0.5
+    found = settings("vitreid:tiny", {"clustering.share": "0.01"})
+    assert (found.clustering.share, found.clustering.eps) == (0.01, None)
+    for each in (found, settings("vitreid:tiny", {})):
+        assert resolve(each.model_dump()).settings == each
+    with pytest.raises(reidjax.UserError, match="has no effect"):
+        settings("vitreid:base", {"clustering.share": "0.01", "clustering.eps": "0.4"})
+
+
 def test_from_python_a_continued_model_yields_only_to_what_was_assigned():
     config = reidjax.get_config("adapt:base")
     config.model.weights = Path(__file__).parent / "fixtures" / "version1"

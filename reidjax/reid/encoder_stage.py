@@ -1,5 +1,6 @@
 """What all stages that train the ReID encoder have in common."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -31,13 +32,21 @@ class EncoderStage(Stage):
     """The domain whose statistics the model keeps."""
 
     def __init__(
-        self, config: ReidSettings, schedule: IdentitySchedule, encoder: Encoder, images: int
+        self,
+        config: ReidSettings,
+        schedule: IdentitySchedule,
+        encoder: Encoder,
+        images: int,
+        adversaries: Mapping[str, float] | None = None,
     ) -> None:
         self.encoder, self.schedule = encoder, schedule
         self.rounds, self.steps = schedule.rounds, schedule.round_steps(images)
         rate = schedule.rate * (images / max(images, schedule.full_rate_images or 0)) ** 2
         self.optimiser = Optimiser(
-            schedule.model_copy(update={"rate": rate}), self.rounds * self.steps, self._layer_decay
+            schedule.model_copy(update={"rate": rate}),
+            self.rounds * self.steps,
+            self._layer_decay,
+            adversaries,
         )
         self.config = config
 

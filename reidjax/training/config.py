@@ -64,6 +64,8 @@ class RunSettings(Settings):
     """The settings to which the named configs gave other values in version 1 of the work folder."""
     UNSTATED: ClassVar[Mapping[str, Any]] = {}
     """What a work folder that lacks a setting ran with, where that is not the default."""
+    OVERRULED: ClassVar[Mapping[str, str]] = {}
+    """Settings that have no effect unless another is None, each with that other."""
 
     method: str
     """The training method: one of reidjax's by name, or a class of your own."""

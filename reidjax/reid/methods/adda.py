@@ -16,7 +16,6 @@ from reidjax.reid.methods import adversarial
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.model import ReidModel
 from reidjax.settings import Share
-from reidjax.training.optimiser import Optimiser
 from reidjax.training.stage import Batch, Stage
 from reidjax.training.state import HostState, Metrics, TrainState, Tree
 
@@ -36,18 +35,17 @@ class AddaStage(EncoderStage):
     name, outcome = "target", "adapted"
 
     def __init__(self, config: Config, encoder: Encoder, source: Source, target: Target) -> None:
-        super().__init__(config, config.target, encoder, len(target))
+        shares = {"encoder": config.encoder_rate, "discriminator": 1.0}
+        super().__init__(config, config.target, encoder, len(target), shares)
         self.domains: dict[str, Source | Target] = {"source": source, "target": target}
         self.home = target
-        shares = {"encoder": config.encoder_rate, "discriminator": 1.0}
-        self.optimiser = Optimiser(config.target, self.rounds * self.steps, self._layer_decay, shares)
 
     def first_values(self, model: ReidModel) -> tuple[Tree, Tree, Tree]:
         params, buffers, constants = super().first_values(model)
-        judge = adversarial.Discriminator().init(
+        first = adversarial.Discriminator().init(
             jax.random.key(self.config.seed), jnp.zeros(model.dimensions)
         )
-        return params | {"discriminator": judge}, buffers, constants | {"frozen": params["encoder"]}
+        return params | {"discriminator": first}, buffers, constants | {"frozen": params["encoder"]}
 
     def streams(self, host: HostState, seed: Seed) -> Mapping[str, BatchStream]:
         return {

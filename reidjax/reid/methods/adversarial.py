@@ -13,6 +13,7 @@ from reidjax import parallel
 from reidjax.backbones.protocol import Domains
 from reidjax.data.domains import Source, Target
 from reidjax.data.sampling import BatchStream, Seed, shuffled
+from reidjax.errors import UserError
 from reidjax.nn.reversal import reversal_ramp, reverse_gradient
 from reidjax.reid.augmentation import rotated_squares
 from reidjax.reid.config import IdentitySchedule, ReidSettings
@@ -93,6 +94,11 @@ class AdversarialStage(SourceStage):
 
     def __init__(self, config: Config, encoder: Encoder, source: Source, target: Target) -> None:
         super().__init__(config, config.target, encoder, source, len(target))
+        if config.alignment.cameras and self.rounds and not target.cameras.any():
+            raise UserError(
+                "'alignment.cameras' needs a target with two cameras or more. Give them with "
+                "--target-folders, --target-pattern or a manifest, or set it to 0."
+            )
         self.target = self.home = target
         self.alignment, self.seed = config.alignment, config.seed
         self.rotation_head = nn.Dense(4)
