@@ -100,12 +100,16 @@ def test_the_printed_lines_keep_a_path_as_text(exports):
     assert (deepstream["netScaleFactor"], deepstream["offsets"], deepstream["keepAspc"]) == (1, [0, 0, 0], 0)
 
 
-def test_embed_starts_no_jax_and_the_model_searches_what_its_export_stored(exports, tmp_path, command):
+def test_embed_and_search_start_no_jax_and_the_model_searches_what_its_export_stored(
+    exports, tmp_path, command
+):
     images, stored = VERSION1 / "poses" / "images", tmp_path / "a.npz"
     script = "import sys, reidjax.cli; sys.exit(reidjax.cli.main() or 'jax' in sys.modules)"
-    subprocess.run(
-        [sys.executable, "-c", script, "embed", exports["boxmot"], images, "--out", stored], check=True
-    )
+    for words in (
+        ["embed", exports["boxmot"], images, "--out", stored],
+        ["search", exports["reidjax"], "--gallery", stored, "--query", images],
+    ):
+        subprocess.run([sys.executable, "-c", script, *words], check=True)
     for name in (VERSION1, exports["reidjax"]):
         printed = command("search", name, "--gallery", stored, "--query", images, "--top=1", "--json")
         for result in json.loads(printed.out)["results"]:

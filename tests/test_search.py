@@ -24,6 +24,7 @@ def unit_rows(rng, count, dimensions):
 @pytest.mark.parametrize("seed", range(12))
 def test_search_agrees_with_a_full_sort(seed, monkeypatch):
     monkeypatch.setattr(searching, "QUERY_BLOCK", 20)
+    monkeypatch.setattr(searching, "FEW_PAIRS", 0 if seed % 3 else np.inf)
     rng = np.random.default_rng(seed)
     count, top = int(10 ** (0.4 * seed)), int(10 ** rng.uniform(0, 2))
     queries, gallery = unit_rows(rng, rng.integers(1, 30), 12), unit_rows(rng, count, 12)
@@ -189,7 +190,9 @@ def test_a_header_that_promises_too_much_is_refused(tmp_path, compression):
         read_embeddings(tmp_path / "a.npz", {}, 8)
 
 
-def test_one_damaged_row_is_noticed():
+@pytest.mark.parametrize("few_pairs", [np.inf, 0], ids=["host", "device"])
+def test_one_damaged_row_is_noticed(few_pairs, monkeypatch):
+    monkeypatch.setattr(searching, "FEW_PAIRS", few_pairs)
     gallery = unit_rows(np.random.default_rng(0), 5000, 8)
     gallery[4321, 3] = np.nan
     with pytest.raises(reidjax.UserError, match="damaged"):

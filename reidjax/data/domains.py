@@ -10,13 +10,10 @@ from jaxtyping import Float, Int
 from reidjax.data.fingerprints import digest, fingerprint
 from reidjax.data.images import Size
 from reidjax.data.loading import Readable, read_all
-from reidjax.data.records import Dataset, Split, numbered
+from reidjax.data.records import FRAMES_PER_TRACKLET, Dataset, Split, few_frames, numbered
 from reidjax.data.streams import Pixels, rearrange
 from reidjax.errors import UserError
 from reidjax.replicas import empty_pixels, resident
-
-# About what Market-1501 has of a person in a camera, which the clustering's defaults suit.
-FRAMES_PER_TRACKLET = 4
 
 
 class TrackletLabels(NamedTuple):
@@ -144,12 +141,6 @@ def _thinned_rows(split: Split) -> Int[np.ndarray, " kept"]:
     for rows in split.groups(split.tracklets):
         kept[few_frames(rows)] = True
     return np.flatnonzero(kept)
-
-
-def few_frames(rows: Int[np.ndarray, " n"]) -> Int[np.ndarray, " few"]:
-    """The middles of equal stretches, since a track's first and last boxes often hold half a person."""
-    middles = (np.arange(FRAMES_PER_TRACKLET) + 0.5) / FRAMES_PER_TRACKLET
-    return rows[(middles * len(rows)).astype(int)]
 
 
 def thinning_remarks(split: Split) -> list[str]:

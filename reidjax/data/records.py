@@ -15,6 +15,9 @@ ImageFile = str | PackedImage | RecordImage
 UNKNOWN_CAMERA = ""
 """In a gallery, whose other images may have one."""
 
+# About what Market-1501 has of a person in a camera, which the clustering's defaults suit.
+FRAMES_PER_TRACKLET = 4
+
 SPLITS = ("train", "query", "gallery")
 SPLIT_NAMES = {"train": "train", "query": "query", "gallery": "gallery", "test": "gallery"}
 """What users call the splits, in a manifest or as folders."""
@@ -98,6 +101,12 @@ def members(labels: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, " m"]]:
     """The rows of each label that occurs, in order."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+
+
+def few_frames(rows: Int[np.ndarray, " n"]) -> Int[np.ndarray, " few"]:
+    """The middles of equal stretches, since a track's first and last boxes often hold half a person."""
+    middles = (np.arange(FRAMES_PER_TRACKLET) + 0.5) / FRAMES_PER_TRACKLET
+    return rows[(middles * len(rows)).astype(int)]
 
 
 def numbered(names: np.ndarray | None, count: int) -> Int[np.ndarray, " count"]:

@@ -43,7 +43,7 @@ def to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _refuse_convolutions(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime's convolutions in int8 are slower than in float32, and have one scale for a whole kernel."""
+    """ONNX Runtime's in int8 are slower than in float32, and have one scale for a whole kernel."""
     sizes = {each.name: math.prod(each.dims) for each in graph.initializer}
     kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
     if 2 * sum(sizes.get(name, 0) for name in kernels) > sum(sizes.values()):

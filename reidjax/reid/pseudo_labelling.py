@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from sklearn.metrics import adjusted_rand_score
 
 from reidjax import parallel
 from reidjax.data.domains import Target
@@ -72,6 +71,8 @@ def round_metrics(
     if cameras.max() > 0 and clusters:
         metrics["across_cameras"] = share_across_cameras(labels, cameras)
     if "labels" in before:
+        from sklearn.metrics import adjusted_rand_score  # Slow to import, and configs import this.
+
         both = clustered & (before["labels"] >= 0)
         metrics["agreement"] = (
             float(adjusted_rand_score(before["labels"][both], labels[both])) if both.any() else 0.0

@@ -9,10 +9,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from reidjax import parallel
+from reidjax.retrieval.selection import FEW_PAIRS, top_k
 
 CROSS_CAMERA_BONUS = 0.1
-# The host searches so few pairs in less time than it takes to compile a search.
-FEW_PAIRS = 2000**2
 
 
 class Neighbours(NamedTuple):
@@ -33,22 +32,6 @@ def _largest(values: Float[np.ndarray, "n m"], k: int) -> tuple[np.ndarray, np.n
     """`jax.lax.top_k` on the host."""
     places = np.argsort(-values, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(values, places, 1), places
-
-
-def top_k(
-    maxima: Float[Any, "n groups"], members: Callable[[Any], Any], k: int, largest: Callable[..., Any]
-) -> tuple[Int[Any, "n k"], Float[Any, "n k"]]:
-    """Each query's `k` best keys and their similarities, from the maxima of consecutive groups of keys.
-
-    The k best lie in the k groups with the best maxima, and a maximum costs far less than a selection.
-    `members` gives the (n, chosen, group) similarities of (n, chosen) groups, and `largest` is
-    `jax.lax.top_k` or its like on the host.
-    """
-    _, groups = largest(maxima, min(k, maxima.shape[1]))
-    finalists = members(groups)
-    count, _, group = finalists.shape
-    best, places = largest(finalists.reshape(count, -1), k)
-    return groups[np.arange(count)[:, None], places // group] * group + places % group, best
 
 
 class _Keys(NamedTuple):

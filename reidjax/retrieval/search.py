@@ -1,17 +1,19 @@
-"""The best matches of a few queries in a gallery of any size, which is read once and never copied."""
+"""The best matches of a few queries in a gallery of any size, which is read once and never copied.
 
-from typing import NamedTuple
+Importing JAX takes longer than most searches, so only a large one, or re-ranking, does.
+"""
 
-import jax
-import jax.numpy as jnp
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from reidjax import progress
 from reidjax.errors import UserError
 from reidjax.retrieval.centring import CentredGallery
-from reidjax.retrieval.neighbours import top_k
-from reidjax.retrieval.ranking import Ranking
+from reidjax.retrieval.selection import FEW_PAIRS, top_k
 from reidjax.threads import slices, threaded
 
 # Re-ranking compares every image with every other, so it looks at a query's best matches only.
@@ -36,6 +38,8 @@ def search(
     found = _exact(queries, gallery, max(top, SHORTLIST) if rerank else top)
     if not rerank:
         return found
+    from reidjax.retrieval.ranking import Ranking
+
     with progress.bar("re-ranking", len(queries), unit="query") as bar:
         for index, (rows, _, cosines) in enumerate(found):
             shortlist = gallery[rows].astype(np.float32)
@@ -63,7 +67,7 @@ def search_by_camera(
 
 
 def _exact(queries: np.ndarray, gallery: Gallery, top: int) -> list[Matches]:
-    """The devices find each group's maximum, and only the best groups are looked at twice, on the host."""
+    """One pass finds each group's maximum, and only the best groups are looked at twice."""
 
     def best(query: np.ndarray, maxima: np.ndarray) -> Matches:
         def members(groups: np.ndarray) -> np.ndarray:
@@ -99,28 +103,44 @@ def _largest(values: Float[np.ndarray, "1 m"], k: int) -> tuple[np.ndarray, np.n
     return values[:, places[0]], places
 
 
-@jax.jit
-def _block_maxima(queries: Float[Array, "q d"], rows: Float[Array, "n d"]) -> Float[Array, "q groups"]:
-    def maxima(cosines: Array, axis: int) -> Array:
-        # A damaged row must bring its group to light, and on a CPU XLA's maximum may ignore NaN.
-        return jnp.where(jnp.isnan(cosines), jnp.inf, cosines).max(axis)
+def _block_maxima(queries: Float[Any, "q d"], rows: Float[Any, "n d"]) -> Float[Any, "q groups"]:
+    """For NumPy's arrays and JAX's alike."""
+    xp = queries.__array_namespace__()
 
-    exact = jax.lax.Precision.HIGHEST
+    def maxima(cosines: Any, axis: int) -> Any:
+        # A damaged row must bring its group to light, and on a CPU XLA's maximum may ignore NaN.
+        return xp.where(xp.isnan(cosines), np.inf, cosines).max(axis)
+
     # XLA repacks a matmul's second operand. That pays for the gallery only with many queries.
     if len(queries) <= FEW_QUERIES:
-        return maxima(jnp.dot(rows, queries.T, precision=exact).reshape(-1, GROUP, len(queries)), 1).T
-    return maxima(jnp.inner(queries, rows, precision=exact).reshape(len(queries), -1, GROUP), 2)
+        return maxima((rows @ queries.T).reshape(-1, GROUP, len(queries)), 1).T
+    return maxima(xp.inner(queries, rows).reshape(len(queries), -1, GROUP), 2)
+
+
+def _maxima_for(queries: np.ndarray, gallery_size: int) -> Callable[[np.ndarray], Any]:
+    """`_block_maxima` with these queries, on the host or on a device."""
+    if len(queries) * gallery_size <= FEW_PAIRS:
+        return np.errstate(all="ignore")(functools.partial(_block_maxima, queries))
+    import jax
+
+    on_device = jax.device_put(queries)
+
+    def maxima(rows: np.ndarray) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return jax.jit(_block_maxima)(on_device, rows)
+
+    return maxima
 
 
 def _group_maxima(queries: np.ndarray, gallery: Gallery) -> Float[np.ndarray, "q groups"]:
-    groups, on_device = len(gallery) // GROUP, jnp.asarray(queries)
+    groups, block_maxima = len(gallery) // GROUP, _maxima_for(queries, len(gallery))
     maxima = np.empty((len(queries), groups), np.float32)
 
     def scan(run: slice) -> int:
         # The last block overlaps the one before, so that all have one shape and compile once.
         start = max(0, run.stop - GALLERY_BLOCK // GROUP)
         rows = np.asarray(gallery[start * GROUP : run.stop * GROUP], np.float32)
-        maxima[:, run] = np.asarray(_block_maxima(on_device, rows))[:, run.start - start :]
+        maxima[:, run] = np.asarray(block_maxima(rows))[:, run.start - start :]
         return (run.stop - run.start) * GROUP
 
     with progress.bar("searching", groups * GROUP) as bar:

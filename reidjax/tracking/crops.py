@@ -13,10 +13,9 @@ from jaxtyping import Float, Int
 from PIL import Image
 
 from reidjax import files
-from reidjax.data.domains import few_frames
 from reidjax.data.frames import cut_out
 from reidjax.data.readers.manifests import MANIFEST_NAMES, TRACKED_COLUMNS, read_table, write_manifest
-from reidjax.data.records import members
+from reidjax.data.records import few_frames, members
 from reidjax.errors import UserError
 from reidjax.tracking.boxes import crowding, with_square_pixels
 from reidjax.tracking.footage.frames import Frame
