@@ -5,7 +5,7 @@ It knows the primitives in use. Any other, and any parameter that it would not c
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,9 @@ import onnx
 from jax.extend import core
 
 from reidjax.errors import UserError
+from reidjax.export.onnx_layouts import elementwise, into_convolution, transpose
+from reidjax.export.onnx_nodes import Nodes, Value
 from reidjax.nn import cpu_kernels
-
-# The name of a tensor in the graph, or an array that is known already.
-Value = str | np.ndarray
 
 OPSET = 20
 ELEMENTWISE = {
@@ -57,12 +56,6 @@ HINTS = {"precision", "sharding", "out_sharding", "weak_type", "indices_are_sort
 """These change no result in float32."""
 
 
-class Node(NamedTuple):
-    operator: str
-    inputs: tuple[Value, ...]
-    attributes: dict[str, Any]
-
-
 def _integers(values: Sequence[Any]) -> np.ndarray:
     return np.array(values, np.int64)
 
@@ -92,42 +85,15 @@ def _traced(function: Callable[[Any], Any], x: Any) -> str:
     return str(jax.make_jaxpr(function)(x))
 
 
-class Converter:
-    """Collects a graph's nodes. The first axis of the input `batched`, of this shape, has any length."""
+class Converter(Nodes):
+    """Adds a jaxpr's nodes. The first axis of the input `batched`, of this shape, has any length."""
 
     def __init__(self, batched: str, shape: Sequence[Any]) -> None:
-        self._nodes: dict[str, Node] = {}
+        super().__init__()
         self._batch, others = shape[0], np.arange(1, len(shape))
         corner = self._slice(batched, 0 * others, 0 * others + 1, others)
         # OpenCV 4 computes no shapes while it runs, so adding a zero for each image stands in for `Expand`.
         self._zeros = self.add("Mul", self._cast(corner, np.float32), np.zeros(1, np.float32))
-
-    def add(self, operator: str, *inputs: Value, **attributes: Any) -> str:
-        """Appends a node, and returns the name of its output."""
-        name = f"{operator}_{len(self._nodes)}"
-        self._nodes[name] = Node(operator, inputs, attributes)
-        return name
-
-    def finish(self, value: Value, output: str) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-        """The nodes and constants that `value` needs, with `output` as its name."""
-        self._nodes[output] = Node("Identity", (value,), {})
-        nodes, constants, needed = [], {}, {output}
-        for name, (operator, inputs, attributes) in reversed(self._nodes.items()):
-            if name not in needed:
-                continue
-            names = []
-            for place, each in enumerate(inputs):
-                if isinstance(each, str):
-                    names.append(each)
-                    continue
-                # The head window goes through the same kernels as the body, which are stored once.
-                key = (each.shape, each.tobytes()) if (operator, place) == ("Conv", 1) else (name, place)
-                if key not in constants:
-                    constants[key] = onnx.numpy_helper.from_array(each, f"{name}_{place}")
-                names.append(constants[key].name)
-            needed.update(names)
-            nodes.append(onnx.helper.make_node(operator, names, [name], name, **attributes))
-        return nodes[::-1], list(constants.values())
 
     def call(self, function: core.ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
         jaxpr = function.jaxpr
@@ -166,7 +132,7 @@ class Converter:
             case "gelu" if _computes(function, cpu_kernels.gelu.fun):
                 return [self.add("Gelu", *inputs)]
             case "relu" if _computes(function, jax.nn.relu.fun):  # type: ignore[attr-defined]
-                return [self._elementwise("Relu", *inputs)]
+                return [elementwise(self, "Relu", *inputs)]
             case "softmax" if _computes(function, jax.nn.softmax):
                 return [self.add("Softmax", *inputs, axis=len(function.in_avals[0].shape) - 1)]
             case "standardise":
@@ -188,11 +154,11 @@ class Converter:
         match name:
             case "mul" | "add" if norm := self._into_norm(name, shapes[0] == result.shape, *inputs):
                 return norm
-            case "add" if biased := self._into_convolution(shapes[0] == result.shape, *inputs):
+            case "add" if biased := into_convolution(self, shapes[0] == result.shape, *inputs):
                 return biased
             case _ if name in ELEMENTWISE:
-                return self._elementwise(
-                    ELEMENTWISE[name], *(_in_long_rows(each, result.shape) for each in inputs)
+                return elementwise(
+                    self, ELEMENTWISE[name], *(_in_long_rows(each, result.shape) for each in inputs)
                 )
             # ONNX takes no axes for all of them.
             case "reduce_sum" if params["axes"]:
@@ -219,7 +185,7 @@ class Converter:
                 back, before_first = _integers([-1] * len(axes)), _integers([-(2**31)] * len(axes))
                 return self.add("Slice", x, back, before_first, _integers(axes), back)
             case "transpose":
-                return self._transpose(x, params["permutation"])
+                return transpose(self, x, params["permutation"])
             case "broadcast_in_dim":
                 return self._broadcast(x, shapes[0], params["broadcast_dimensions"], result)
             case "concatenate":
@@ -238,49 +204,13 @@ class Converter:
 
     def _into_norm(self, name: str, same_shape: bool, x: Value, other: Value) -> str | None:
         """If `x` is a layer norm and `other` a constant for each feature, one layer norm that does both."""
-        node = self._nodes.get(x) if isinstance(x, str) else None
-        if not node or node.operator != "LayerNormalization" or not same_shape:
+        if not (node := self.maker(x, "LayerNormalization")) or not same_shape:
             return None
         if isinstance(other, str) or any(size > 1 for size in other.shape[:-1]):
             return None
         (x, scale, bias), row = node.inputs, other.ravel()
         scale, bias = (scale * row, bias * row) if name == "mul" else (scale, bias + row)
         return self.add(node.operator, x, scale, bias, **node.attributes)
-
-    def _into_convolution(self, same_shape: bool, x: Value, bias: Value) -> Value | None:
-        """If `x` is a convolution and `bias` a constant for each channel, one convolution that does both."""
-        inner, order = self._before_transposing(x)
-        node = self._nodes.get(inner) if isinstance(inner, str) else None
-        if not (node and order and same_shape) or (node.operator, len(node.inputs), order[-1]) != (
-            "Conv",
-            2,
-            1,
-        ):
-            return None
-        kernel = node.inputs[1]
-        if (
-            isinstance(bias, str)
-            or isinstance(kernel, str)
-            or (bias.size, *bias.shape[-1:]) != (len(kernel),) * 2
-        ):
-            return None
-        return self._transpose(self.add("Conv", *node.inputs, bias.ravel(), **node.attributes), order)
-
-    def _before_transposing(self, x: Value) -> tuple[Value, tuple[int, ...]]:
-        """What `x` is a transposition of, and its order, which is empty if it is none."""
-        node = self._nodes.get(x) if isinstance(x, str) else None
-        return (
-            (node.inputs[0], tuple(node.attributes["perm"]))
-            if node and node.operator == "Transpose"
-            else (x, ())
-        )
-
-    def _elementwise(self, operator: str, *inputs: Value) -> Value:
-        """A transposition of all inputs comes afterwards, where the next convolution's cancels it."""
-        inner, orders = zip(*map(self._before_transposing, inputs), strict=True)
-        if len(set(orders)) > 1:
-            return self.add(operator, *inputs)
-        return self._transpose(self.add(operator, *inner), orders[0])
 
     def _cast(self, x: Value, dtype: Any) -> str:
         return self.add("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -290,14 +220,6 @@ class Converter:
         if sizes.count(-1) > 1:
             raise _refusal(f"reshape to {shape}")
         return self.add("Reshape", x, _integers(sizes))
-
-    def _transpose(self, x: Value, order: Sequence[int]) -> Value:
-        if not isinstance(x, str):
-            return x.transpose(order)
-        x, earlier = self._before_transposing(x)
-        if earlier:
-            order = [earlier[axis] for axis in order]
-        return x if list(order) == sorted(order) else self.add("Transpose", x, perm=list(map(int, order)))
 
     def _slice(self, x: Value, starts: Any, ends: Any, axes: Any) -> str:
         return self.add("Slice", x, *map(_integers, (starts, ends, axes)))
@@ -351,14 +273,14 @@ class Converter:
         given, weights, wanted = params["dimension_numbers"]
         convolved = self.add(
             "Conv",
-            self._transpose(x, given),
-            self._transpose(kernel, weights),
+            transpose(self, x, given),
+            transpose(self, kernel, weights),
             pads=pads,
             strides=params["window_strides"],
             dilations=params["rhs_dilation"],
             group=params["feature_group_count"],
         )
-        return self._transpose(convolved, np.argsort(wanted).tolist())
+        return transpose(self, convolved, np.argsort(wanted).tolist())
 
     def _max_pool(self, x: Value, params: dict[str, Any]) -> Value | None:
         """Over the rows and columns of (n, h, w, c). ONNX wants every window to reach past the padding."""
@@ -376,12 +298,12 @@ class Converter:
             return None
         pooled = self.add(
             "MaxPool",
-            self._transpose(x, (0, 3, 1, 2)),
+            transpose(self, x, (0, 3, 1, 2)),
             kernel_shape=sides[1:3],
             strides=strides[1:3],
             pads=pads[1:3].ravel("F"),
         )
-        return self._transpose(pooled, (0, 2, 3, 1))
+        return transpose(self, pooled, (0, 2, 3, 1))
 
     def _matmul(self, inputs: list[Value], shapes: list[Any], summed: Any, batched: Any) -> str | None:
         """Each side has one axis that is summed over, one that is kept, and any number of shared ones."""
@@ -398,6 +320,6 @@ class Converter:
             if len(inner) != 1 or len(outer) != 1:
                 return None
             operands.append(
-                self._transpose(x, (*shared, *inner, *outer) if side else (*shared, *outer, *inner))
+                transpose(self, x, (*shared, *inner, *outer) if side else (*shared, *outer, *inner))
             )
         return self.add("MatMul", *operands)
