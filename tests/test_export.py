@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 import onnx
@@ -107,6 +108,17 @@ def test_a_resnets_kernels_are_stored_once_and_int8_is_refused(tmp_path, command
     assert (
         "four stages" in command("export", tmp_path, "--format=timm", "--out", tmp_path / "b", status=2).err
     )
+
+
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+def test_a_backbone_with_no_norm_is_exported_in_a_lower_precision(precision, tmp_path, command):
+    class Pixelwise(reidjax.OwnBackbone):
+        def module(self, policy):
+            return nn.Sequential([lambda x: x.reshape(-1, 3), nn.Dense(8), lambda x: x.reshape(-1, 4, 2, 8)])
+
+    random_model(Pixelwise(width=8, stride=1), (4, 2)).save(tmp_path / "model")
+    words = "export", tmp_path, "--format=onnx", "--precision", precision, "--out", tmp_path / "a.onnx"
+    assert re.search(r"a cosine of (0\.99|1\.00)", command(*words).out)
 
 
 def test_the_manuals_examples_run_on_a_checkpoints_exports(trained, data, tmp_path, command, monkeypatch):

@@ -37,7 +37,7 @@ def to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
             ["Attention", "MatMul"],
             per_channel=True,
             reduce_range=True,
-            nodes_to_exclude=_head(model),
+            nodes_to_exclude=_stacked_products(model.graph),
         )
         return image_by_image(onnx.load(file))
 
@@ -53,11 +53,18 @@ def _refuse_convolutions(graph: onnx.GraphProto) -> None:
         )
 
 
+def _stacked_products(graph: onnx.GraphProto) -> list[str]:
+    """ONNX Runtime cannot scale each channel of a stack of matrices, such as the branches' projections."""
+    stacks = {each.name for each in graph.initializer if len(each.dims) > 2}
+    return [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in stacks]
+
+
 def _head(model: onnx.ModelProto) -> list[str]:
     """The nodes after the backbone stay float32: they cost little, and their sums could overflow float16."""
     nodes = model.graph.node
-    last = max(place for place, node in enumerate(nodes) if node.op_type in ("LayerNormalization", "Relu"))
-    return [node.name for node in nodes[last + 1 :]]
+    ends = [place for place, node in enumerate(nodes) if node.op_type in ("LayerNormalization", "Relu")]
+    # Where a backbone of the user's own has neither, its end cannot be told.
+    return [node.name for node in nodes[ends[-1] + 1 :]] if ends else []
 
 
 CONVERSIONS = {"float16": to_float16, "int8": to_int8}

@@ -54,8 +54,8 @@ def _scan(
 ) -> NodeProto:
     # ONNX cannot infer what ONNX Runtime's own operators give, so the types within are kept too.
     inner = [types[name] for node in nodes for name in node.output if name in types and name not in outputs]
-    ends = ([types[name] for name in side] for side in (inputs, outputs))
-    body = helper.make_graph(nodes, outputs[0], *ends, value_info=inner)
+    given, made = ([types[name] for name in side] for side in (inputs, outputs))
+    body = helper.make_graph(nodes, outputs[0], given, made, value_info=inner)
     return helper.make_node(
         "Scan", _stacked(inputs), _stacked(outputs), body=body, num_scan_inputs=len(inputs)
     )
