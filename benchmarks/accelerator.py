@@ -88,7 +88,7 @@ def main() -> int:
                 file.write_text(result(name, arguments))
             print(f"## {name}\n\n{file.read_text()}", flush=True)
         except subprocess.CalledProcessError as error:
-            print(f"## {name}\n\nUnfinished, with status {error.returncode}.\n", flush=True)
+            print(f"## {name}\n\n{error.output}\nUnfinished, with status {error.returncode}.\n", flush=True)
             unfinished = 1
     return unfinished
 

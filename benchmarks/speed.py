@@ -81,6 +81,12 @@ def side_by_side(jobs: list[Job], turns: int) -> dict[tuple, np.ndarray]:
         return {key: np.array(future.result()) for key, future in futures.items()}
 
 
+def together(rows: list[tuple[str, int]], platform: str) -> list[list[tuple[str, int]]]:
+    """The rows that compile side by side. A device has room for one training task and both others."""
+    shared = [] if platform == "cpu" else [rows[0], *(row for row in rows[1:] if "train" not in row[0])]
+    return [shared] * bool(shared) + [[row] for row in rows if row not in shared]
+
+
 def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
     ratios = ours / theirs
     return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
@@ -142,7 +148,7 @@ def main() -> None:
     files = [*dataset.query.paths, *dataset.gallery.paths]
     routes, timed = (ROUTES, files[: arguments.files]) if platform == "cpu" else (CONTENDERS, files)
     with tempfile.TemporaryDirectory() as folder:
-        scratch, rates, features = Path(folder), {}, {}
+        scratch, rates = Path(folder), {}
 
         def job(contender: str, task: str, batch: int) -> Job:
             paths = timed if task == "folder" else list(dataset.train.paths)
@@ -150,26 +156,28 @@ def main() -> None:
 
         if "folder" in arguments.tasks:
             export(arguments.model, scratch, routes)
-        for row in rows:
-            # One row at a time, since more would not fit on the device.
-            jobs = [job(each, *row) for each in (routes if row[0] == "folder" else CONTENDERS)]
+        print(f"{size} on {name}, {dtype} products at {peak / 1e12:.2f} TFLOP/s, images a second\n")
+        print(
+            "| Task | Batch | reidjax | timm, eager | `torch.compile` | × eager | × compile | Of the limit |"
+        )
+        print("|---" * 8 + "|")
+        for group in together(rows, platform):
+            jobs = [
+                job(each, *row) for row in group for each in (routes if row[0] == "folder" else CONTENDERS)
+            ]
             rates |= side_by_side(jobs, arguments.turns)
-            print(f"measured: {row[0]}", file=sys.stderr)
+            for task, batch in group:
+                own = [rates[each, task, batch] for each in CONTENDERS]
+                ratios, own = [ratio(own[0], peer) for peer in own[1:]], np.median(own, axis=1)
+                limit = f"{own[0] * operations(job('reidjax', task, batch)) / peak:.0%}"
+                cells = [task, str(batch), *(f"{rate:,.0f}" for rate in own), *ratios, limit]
+                print(f"| {' | '.join(cells)} |", flush=True)
         if "folder" in arguments.tasks:
             if timed != files:
                 side_by_side([job(each, "folder", large)._replace(paths=files) for each in SCORED], 1)
             features = {each: np.load(scratch / f"{each}.npy") for each in routes}
-    print(f"{size} on {name}, {dtype} products at {peak / 1e12:.2f} TFLOP/s, images a second\n")
-    print("| Task | Batch | reidjax | timm, eager | `torch.compile` | × eager | × compile | Of the limit |")
-    print("|---" * 8 + "|")
-    for task, batch in rows:
-        own = [rates[each, task, batch] for each in CONTENDERS]
-        ratios, own = [ratio(own[0], peer) for peer in own[1:]], np.median(own, axis=1)
-        limit = f"{own[0] * operations(job('reidjax', task, batch)) / peak:.0%}"
-        print(f"| {' | '.join([task, str(batch), *(f'{rate:,.0f}' for rate in own), *ratios, limit])} |")
-    if features:
-        by_route = {each: rates[each, "folder", large] for each in routes}
-        print_routes(by_route, features, dataset.query, dataset.gallery)
+            by_route = {each: rates[each, "folder", large] for each in routes}
+            print_routes(by_route, features, dataset.query, dataset.gallery)
 
 
 if __name__ == "__main__":
