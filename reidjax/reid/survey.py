@@ -16,7 +16,7 @@ from reidjax.reid.evidence import LEAST_NOVELTY, Evidence, measured_novelty
 from reidjax.reid.model import ReidModel
 from reidjax.reid.pseudo_labelling import Embedded, pseudo_label
 from reidjax.retrieval.compression import compressed
-from reidjax.retrieval.people import Clustering, Site, find_people
+from reidjax.retrieval.people import Clustering, Labels, Site, find_people
 from reidjax.threads import slices
 from reidjax.training.state import HostState
 
@@ -52,12 +52,14 @@ class Survey:
         share = max(0, novelty - LEAST_NOVELTY) / (1 - LEAST_NOVELTY)
         return adabn.with_batch_statistics(model, self.target.pixels, share)
 
-    def people(self, model: ReidModel, eps_share: float = 1.0) -> tuple[Embedded, HostState]:
-        """The features, and the fields of the `People` that they show."""
+    def people(
+        self, model: ReidModel, eps_share: float = 1.0, earlier: Labels | None = None
+    ) -> tuple[Embedded, HostState]:
+        """The features, and the fields of the `People` that they show. See `find_people`."""
         settings = self._settings.model_copy(update={"eps": eps_share * self._settings.eps})
 
         def cluster(features: Array) -> HostState:
-            found = find_people(np.asarray(compressed(features)), self.site, settings)
+            found = find_people(np.asarray(compressed(features)), self.site, settings, earlier)
             return {name: np.asarray(value) for name, value in found._asdict().items()} | {
                 "labels": found.labels.astype(np.int32)
             }

@@ -77,22 +77,23 @@ class People(NamedTuple):
     k1: int
 
 
-def find_people(features: Vectors, site: Site, settings: Clustering) -> People:
-    """Clusters once, whitens by the spread within those clusters, and clusters again.
+def find_people(features: Vectors, site: Site, settings: Clustering, earlier: Labels | None = None) -> People:
+    """Whitens by the spread within the `earlier` clusters, or else within rough ones, and clusters.
 
     The frames of a tracklet, like exact duplicates, are clustered as one.
     """
     units = _Units(features, site)
     vectors, variances = principal_components(unit_length(features - site.nuisance(features)), COMPONENTS)
-    first = min(FIRST_COMPONENTS, len(vectors) // 4 + 8)
-    if site.tracklets is None:
-        # Without clusters to go by, the axes of most variance are damped by half.
-        rough = half_whitened(vectors[:, :first], variances[:first])
-    else:
-        rough = vectors @ whitening(vectors, units.numbers)
     k1 = max(min(LEAST_REACH, settings.k1), round(settings.k1 / units.frames))
-    labels = units.clusterer(units.pooled(rough), settings, k1)(k1)
-    whitened = unit_length(vectors @ whitening(vectors, units.with_lone_tracklets(labels)))
+    if earlier is None:
+        if site.tracklets is None:
+            # Without clusters to go by, the axes of most variance are damped by half.
+            first = min(FIRST_COMPONENTS, len(vectors) // 4 + 8)
+            rough = half_whitened(vectors[:, :first], variances[:first])
+        else:
+            rough = vectors @ whitening(vectors, units.numbers)
+        earlier = units.with_lone_tracklets(units.clusterer(units.pooled(rough), settings, k1)(k1))
+    whitened = unit_length(vectors @ whitening(vectors, earlier))
     pooled = units.pooled(whitened)
     cluster = units.clusterer(pooled, settings, 2 * k1 if settings.fit_k1 else k1)
     if settings.fit_k1:

@@ -101,7 +101,7 @@ class ContrastStage(EncoderStage):
         model, before, cameras = self.model(state), state.host, self.target.cameras
         if index == 0:
             model = self.survey.fitted(model)
-        embedded, host = self.survey.people(model, self._eps_share(index, before))
+        embedded, host = self.survey.people(model, self._eps_share(index, before), before.get("labels"))
         features: Features = embedded.normalised
         labels, count = host["labels"], int(host["supported"])
         host |= check(labels, before, int(host["k1"]))
@@ -132,7 +132,7 @@ class ContrastStage(EncoderStage):
             between = optax.incremental_update(model.variables, anchor, float(host["kept"]))
             model = replace(model, variables=jax.tree.map(np.float32, between))
         if rounds := self.planned_rounds(host):
-            embedded, found = self.survey.people(model, self._eps_share(rounds, host))
+            embedded, found = self.survey.people(model, self._eps_share(rounds, host), host["labels"])
             check(found["labels"], host, int(found["k1"]))
             model = model.with_statistics(embedded.features)
         return model
