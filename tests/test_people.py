@@ -32,6 +32,14 @@ def agreement(people, labels):
     return adjusted_rand_score(people, np.where(labels < 0, -1 - np.arange(len(labels)), labels))
 
 
+def test_earlier_labels_teach_what_varies_within_a_person_even_where_they_split_people():
+    people, cameras = np.arange(1200) // 12, np.arange(1200) % 2
+    features, settings = features_of(people, cameras, pose=8), Clustering(k1=12, fit_k1=False)
+    halves, alone = np.arange(1200) // 6, np.full(1200, -1)
+    taught, untaught = (find_people(features, Site(cameras), settings, each) for each in (halves, alone))
+    assert agreement(people, untaught.labels) < 0.1 and agreement(people, taught.labels) > 0.5
+
+
 def test_with_many_people_whitening_gives_the_two_covariance_models_weights():
     """With diagonal covariances, each direction's weight is √(r / (r + 1) / w), where r is b / w."""
     rng, between, within = np.random.default_rng(0), np.array([4, 4, 0.2, 1]), np.array([1, 9, 1, 2])

@@ -8,10 +8,12 @@ import dense
 import jax
 import numpy as np
 import pytest
-from runs import arguments, metrics, weights
+from runs import arguments, metrics, weights, write_resnet
 
 from reidjax import parallel, replicas
+from reidjax.backbones.pretrained import load_pretrained
 from reidjax.cli import main
+from reidjax.nn.precision import Policy
 from reidjax.reid.methods import adapt
 from reidjax.retrieval import neighbours
 from reidjax.retrieval.compression import NARROW, compressed
@@ -76,6 +78,17 @@ def test_later_rounds_compile_nothing_and_send_no_pixels_or_weights(
     assert not [shape for _, shape in sent if shape in matrices or shape[1:] in matrices]
     assert 0 < metrics(tmp_path)["share_in_steps"] < 1
     assert list(tmp_path.glob("plugins/profile/*/*.xplane.pb"))
+
+
+def test_a_resnet_on_the_devices_is_folded_there_and_as_on_the_host(tmp_path):
+    backbone, params, _, _, statistics = load_pretrained(str(write_resnet(tmp_path)))
+    there = jax.device_put((params, statistics))
+    backbone.folded(*there, (4, 2), Policy())
+    with jax.transfer_guard("disallow_explicit"), compilations() as compiled:
+        found = backbone.folded(*there, (4, 2), Policy())
+    assert not compiled and all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(found))
+    expected = backbone.folded(params, statistics, (4, 2), Policy())
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-6), found, expected)
 
 
 def test_the_programs_that_find_people_do_not_grow_with_the_cameras(monkeypatch):

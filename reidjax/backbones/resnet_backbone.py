@@ -23,6 +23,8 @@ from reidjax.backbones.protocol import (
 from reidjax.backbones.resnet import ResNet, ResNetConfig, folded
 from reidjax.nn.precision import Policy
 
+_folded_on_devices = jax.jit(folded, static_argnums=(0, 2, 3))
+
 
 class ResNetBackbone(ResNetConfig, BackboneDefaults):
     NAME: ClassVar[str] = "resnet"
@@ -44,7 +46,9 @@ class ResNetBackbone(ResNetConfig, BackboneDefaults):
         return jax.tree.map_with_path(lambda path, _: above.get(path[0].key, last + 1), params)
 
     def folded(self, params: Params, statistics: Params, grid: Grid, policy: Policy) -> Params:
-        return folded(self, jax.device_get({"params": params, "batch_stats": statistics}), policy, grid)
+        """Weights stay where they are: on the devices in a run, and otherwise on the host."""
+        fold = _folded_on_devices if isinstance(jax.tree.leaves(params)[0], jax.Array) else folded
+        return fold(self, {"params": params, "batch_stats": statistics}, policy, grid)
 
     def to_timm(
         self, params: Params, statistics: Params, size: tuple[int, int], pool: str
