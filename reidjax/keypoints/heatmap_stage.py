@@ -54,7 +54,9 @@ class HeatmapStage(Stage):
     def _rate_scales(self, params: Tree) -> Tree:
         def scale(path: tuple[Any, ...], _: Array) -> float:
             names = {each.key for each in path}
-            return 0 if names & self._frozen else self._run.fine_tuning.rate_share if "resnet" in names else 1
+            if "resnet" not in names:
+                return 1
+            return 0 if names & self._frozen else self._run.fine_tuning.rate_share
 
         return jax.tree.map_with_path(scale, params)
 
