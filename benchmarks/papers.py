@@ -67,8 +67,8 @@ COLUMNS = {
 class Unscored(DataArgument):
     """Without its test images, which a run would score at every stage."""
 
-    def dataset(self, role: str = "", target: Dataset | None = None) -> Dataset:
-        return replace(super().dataset(role, target), query=Split(), gallery=Split())
+    def dataset(self, role: str = "") -> Dataset:
+        return replace(super().dataset(role), query=Split(), gallery=Split())
 
 
 def settings(row: Row, arguments: argparse.Namespace) -> list[dict[str, Any]]:

@@ -112,8 +112,7 @@ def _give_effect(config: Config, settings: RunSettings, chosen: set[str]) -> Non
     """A setting that the user has chosen is not overruled by one that a named config has."""
     defaults = {path: field.default for path, field in fields(type(settings))}
     for path, other in settings.OVERRULED.items():
-        # A user's method may have a setting of the same name that works alone.
-        if path not in chosen or defaults.get(other, ...) is not None or attrgetter(other)(settings) is None:
+        if path not in chosen or attrgetter(other)(settings) is None:
             continue
         if other not in chosen:
             override(config, other, None)

@@ -1,16 +1,14 @@
 """Manifests, folders of people or cameras, drawn splits and thinned tracklets."""
 
 import json
-import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import arguments, config, metrics
+from runs import arguments, metrics
 from test_layouts import labels, touch
 
-import reidjax
 from reidjax import UserError
 from reidjax.data.domains import load_source, load_target, thinned
 from reidjax.data.readers.layouts import image_files, read_dataset
@@ -231,39 +229,6 @@ def test_from_a_folder_per_person_to_scores_and_features(data, trained, tmp_path
     listed = train.take(np.array([3, 1]))
     command("embed", trained, write_manifest(tmp_path / "a.csv", listed), "--out", tmp_path / "a.npz")
     assert np.load(tmp_path / "a.npz")["paths"].tolist() == listed.paths
-
-
-def test_a_source_keeps_everyone_beside_a_target_that_does_not_score_them(data, tmp_path):
-    train = read_dataset(data.source).train
-    source = write_manifest(tmp_path / "a.csv", train, person=train.people, camera=train.cameras)
-    test = read_dataset(source).gallery
-    for folder, paths in (("copies", test.paths), ("namesakes", read_dataset(data.target).train.paths)):
-        for name, person, path in zip(test.paths, test.people, paths, strict=False):
-            (tmp_path / folder / person).mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, tmp_path / folder / person / Path(name).name)
-    for target, people in ((data.target, 24), ("namesakes", 24), ("copies", 18), (source, 18)):
-        found = read_dataset(source, target=read_dataset(tmp_path / target, "people"))
-        assert found.train.counts()["people"] == people
-    distracting = Split(["0000_c1s1_000151_01.jpg", "a", "b"], np.array([0, 1, 2]))
-    assert with_drawn_split(Dataset("", "", distracting), Dataset("", "")).train.paths == ["a", "b"]
-
-
-@pytest.mark.parametrize(("version", "people"), [(None, 24), (1, 18)])
-def test_a_run_of_version_1_keeps_the_source_that_it_began_with(version, people, data, tmp_path, monkeypatch):
-    train = read_dataset(data.source).train
-    source = write_manifest(tmp_path / "a.csv", train, person=train.people, camera=train.cameras)
-    settings, run = config("supervised", "none"), tmp_path / "run"
-    if version:
-        (run / "checkpoints").mkdir(parents=True)
-        (run / "config.json").write_text(json.dumps(settings))
-        (run / "data.json").write_text(json.dumps(dict.fromkeys(("source", "target", "test"))))
-
-    def stages(config, model, source, target):
-        raise UserError(f"{len(set(source.people))} people")
-
-    monkeypatch.setattr("reidjax.reid.methods.supervised.stages", stages)
-    with pytest.raises(UserError, match=f"^{people} people"):
-        reidjax.train(settings, source=source, target=data.target, workdir=run)
 
 
 def test_a_stray_manifest_or_name_takes_no_labels_away_unseen(tmp_path):

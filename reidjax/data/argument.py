@@ -18,14 +18,11 @@ class DataArgument(NamedTuple):
     pattern: str | None = None
     scored: Literal["test", "all"] | None = None
     """Which images are scored, where scoring is all that the set is read for."""
-    always_split: bool = False
-    """Whether a source has test people drawn even beside a target."""
 
-    def dataset(self, role: str = "", target: Dataset | None = None) -> Dataset:
+    def dataset(self, role: str = "") -> Dataset:
         """Reads it, and says what was skipped or decided. `role` is `source` or `target` in a run."""
         assert self.path is not None
-        target = None if self.always_split else target
-        dataset = read_dataset(self.path, self.folders, self.pattern, self.scored == "all", target)
+        dataset = read_dataset(self.path, self.folders, self.pattern, self.scored == "all")
         unscored = dataset.train.people is not None and not (len(dataset.query) or len(dataset.gallery))
         if self.scored == "test" and unscored:
             cause = (

@@ -92,7 +92,6 @@ class ReidSettings(RunSettings):
         + ["order"]
     )
     UNSTATED = MappingProxyType({"order": "files"})
-    OVERRULED = MappingProxyType({"clustering.share": "clustering.eps"})
 
     order: Literal["pixels", "files"] = "pixels"
     """What orders the images. `files` saves a prepared stream a pass, but orders arrays unlike files."""

@@ -23,8 +23,8 @@ def experiment(
     target: DataArgument,
     kept: PathLike | None = None,
 ) -> Experiment:
+    source_set = source.dataset("source") if source.path is not None else None
     target_set = target.dataset("target") if target.path is not None else None
-    source_set = source.dataset("source", target_set) if source.path is not None else None
     adapted_to = target_set if "target" in method.NEEDS else None
     model, origin = start_and_origin(config, kept)
     encoder, size = model.encoder, model.size

@@ -42,8 +42,6 @@ def run(
     folder = Workdir(workdir, config, chosen)
     config = folder.settings
     kept = kept_start(folder)
-    # A run keeps the source that it began with.
-    source = source._replace(always_split=folder.version == 1)
     experiment = task.experiment(method, config, source, target, kept)
     stages, model, data, evaluation, network, continued, origin = experiment
     stages = [stage for stage in stages if stage.rounds]

@@ -52,8 +52,6 @@ class Workdir:
         record: Any = files.read_json(self._data) if self.resumes else {"devices": jax.device_count()}
         # A run keeps the batch that it began with, on whatever devices it resumes.
         self._devices = record.get("devices", 1)
-        self.version: int = record.get("format_version", 1) if self.resumes else VERSION
-        """That of the release which began the run."""
         self.origin: str | None = record.get("start")
         self._pillow: str | None = record.get("pillow") if self.resumes else PIL.__version__
         self.settings, self.scaling_notes = scaled(settings, self._devices, chosen)
@@ -96,11 +94,11 @@ class Workdir:
             raise UserError(
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
             ) from None
-        known = {"format_version": self.version, "devices": self._devices, "pillow": self._pillow}
+        known: dict[str, Any] = {"format_version": VERSION, "devices": self._devices, "pillow": self._pillow}
         if self._holds_a_run():
             self._refuse_changes(self._stored_settings(), self._settings, "another config")
             self._refuse_other_inputs(fingerprints)
-            known["start"] = self.origin
+            known |= {"format_version": self._version(), "start": self.origin}
         files.write_json(self._data, fingerprints | known)
         files.write_json(self._config, self._settings)
 
@@ -156,7 +154,7 @@ class Workdir:
                 )
         if stored.get("test_images", "unknown") == wanted.pop("test_images"):
             del wanted["test"]
-        if self.version == 1:
+        if self._version() == 1:
             # That version's fingerprints lack the part after a dash, which is of tracklets.
             for each in (stored, wanted):
                 each["target"] = each["target"] and each["target"].partition("-")[0]
@@ -168,10 +166,14 @@ class Workdir:
             )
         self._refuse_changes(stored, wanted, "other data", cause)
 
+    def _version(self) -> int:
+        """That of the release which began the run."""
+        return files.read_json(self._data).get("format_version", 1)
+
     def _keep_retuned_settings(self, names: Collection[str]) -> None:
         """The command that began an older run now means other defaults. The run keeps its own."""
         stored, asked = flatten_dict(self._stored_settings()), flatten_dict(self.settings.model_dump())
-        if stored["method",] == asked["method",] and self.version < VERSION:
+        if stored["method",] == asked["method",] and self._version() < VERSION:
             kept = {key: value for key, value in stored.items() if ".".join(key) in names}
             self.settings = build(type(self.settings), unflatten_dict(asked | kept))
 

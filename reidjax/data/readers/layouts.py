@@ -47,12 +47,11 @@ def read_dataset(
     folders: str | None = None,
     pattern: str | None = None,
     score_all: bool = False,
-    target: Dataset | None = None,
 ) -> Dataset:
     """Reads records, a prepared set, a manifest, or a folder in the first layout that fits it or a child.
 
     Where no layout does, `folders` says what the subfolders are, and `pattern` finds labels in the paths: see
-    `read_folder`. With `score_all`, every image is a test image. A run's source is given its `target`.
+    `read_folder`. With `score_all`, every image is a test image.
     """
     expression = None if pattern is None else compiled(pattern)
     data, fields = (data.source, data.renamed()) if isinstance(data, Records) else (data, {})
@@ -68,7 +67,7 @@ def read_dataset(
         dataset = _as_given(_existing(data), folders, expression)
     if score_all:
         return all_scored(dataset)
-    return with_drawn_split(dataset, target) if isinstance(dataset, Unsplit) else with_drawn_queries(dataset)
+    return with_drawn_split(dataset) if isinstance(dataset, Unsplit) else with_drawn_queries(dataset)
 
 
 def _as_given(root: Path, folders: str | None, pattern: re.Pattern[str] | None) -> Dataset:

@@ -4,16 +4,12 @@ The draw depends on names alone, not on a run's seed or the order of rows, so al
 """
 
 import hashlib
-import os
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from reidjax.data.broken import BrokenImage
-from reidjax.data.images import as_plain_rgb
 from reidjax.data.readers.names import distractors
-from reidjax.data.records import Dataset, ImageFile, Split, joined, numbered
+from reidjax.data.records import Dataset, Split, joined, numbered
 from reidjax.errors import UserError
 
 TEST_SHARE = 0.25
@@ -21,19 +17,13 @@ FEWEST_PEOPLE = 2
 """On either side: one person can be neither ranked nor told from another."""
 
 
-def with_drawn_split(dataset: Dataset, target: Dataset | None = None) -> Dataset:
-    """Holds out a quarter of the people who can be scored, from a set that is all in `train`.
-
-    A run with a `target` scores that instead, so its source keeps everyone unless they are scored there.
-    """
+def with_drawn_split(dataset: Dataset) -> Dataset:
+    """Holds out a quarter of the people who can be scored, from a set that is all in `train`."""
     everything = dataset.train
     if everything.people is None:
         return dataset
     no_one = distractors(everything)
     people = len(np.unique(everything.people[~no_one]))
-    if target and not _shares_an_image(everything, joined([target.query, target.gallery])):
-        note = f"no splits are given, and with a target none are drawn: all {people:,} people are trained on"
-        return replace(dataset, train=everything.take(np.flatnonzero(~no_one)), notes=(*dataset.notes, note))
     candidates = sorted(_scorable(everything), key=_lot)
     count = max(FEWEST_PEOPLE, round(TEST_SHARE * len(candidates)))
     if len(candidates) < count or people - count < FEWEST_PEOPLE:
@@ -108,21 +98,6 @@ def all_scored(dataset: Dataset) -> Dataset:
     # An image may be both a query and in the gallery.
     once = np.array(list({str(path): row for row, path in enumerate(everything.paths)}.values()))
     return with_drawn_queries(replace(dataset, train=Split(), query=Split(), gallery=everything.take(once)))
-
-
-def _shares_an_image(first: Split, second: Split) -> bool:
-    """Only files of the same name and person are read, and names alone may agree by chance."""
-
-    def by_name(split: Split) -> dict[tuple[str, str], ImageFile]:
-        rows = () if split.people is None else zip(split.people, split.paths, strict=True)
-        return {(str(person), os.path.basename(str(path))): path for person, path in rows}
-
-    ours, theirs = by_name(first), by_name(second)
-    for name in ours.keys() & theirs.keys():
-        with suppress(BrokenImage):
-            if as_plain_rgb(ours[name])[1] == as_plain_rgb(theirs[name])[1]:
-                return True
-    return False
 
 
 def _has_cameras(split: Split) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Annotated
 
 import jax
@@ -56,6 +57,7 @@ class Config(ReidSettings):
         | {f"{stage}.{name}" for stage in ("source", "target") for name in ("steps", "drop_patches")}
         | {"target.rounds", "source_share"}
     )
+    OVERRULED = MappingProxyType({"clustering.share": "clustering.eps"})
 
     source_share: Annotated[float, pydantic.Field(gt=0, le=1)] = 1.0
     """The source's batch and losses in an adaptation step, as a share of the target's. The batch is rounded
