@@ -94,7 +94,11 @@ def example_keys(key: jax.Array, count: int) -> jax.Array:
 @functools.lru_cache(maxsize=32)
 def _pmap_blocks(function: Callable[..., Tree], static: tuple[Any, ...]) -> Callable[..., Tree]:
     def over_blocks(shared: Tree, blocks: jax.Array) -> Tree:
-        return jax.lax.map(lambda block: function(shared, block, *static), blocks)
+        def one(_: None, block: jax.Array) -> tuple[None, Tree]:
+            return None, function(shared, block, *static)
+
+        # A CPU then works on two blocks at once, which fills the cores that small operations leave idle.
+        return jax.lax.scan(one, None, blocks, unroll=2)[1]
 
     return jax.pmap(over_blocks, devices=jax.local_devices())
 
