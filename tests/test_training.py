@@ -104,15 +104,24 @@ def test_a_round_with_no_cluster_names_the_cause(method, data, trained, tmp_path
     assert np.array_equal(weights(tmp_path)["params/vit/summary"], weights(trained)["params/vit/summary"])
 
 
+def test_a_round_is_whitened_by_the_last_labels_only_if_they_are_of_the_set_k1(data, trained):
+    stage, state = last_stage(typed_config(config("adapt", trained)), None, data.target)
+    given, k1 = [], stage.clustering.k1
+    stage.survey.people = lambda model, eps_share, earlier: given.append(earlier)
+    for host in ({}, *(state.host | {"k1": np.array(each)} for each in (k1 // 2, k1, 2 * k1))):
+        stage._people(None, 1, host)
+    assert [each is state.host["labels"] for each in given] == [False, False, True, False]
+
+
 @pytest.mark.parametrize("rounds", [4, 2], ids=["in a round", "after the last"])
 def test_a_collapse_keeps_the_last_model_that_clustered_well(
     rounds, data, trained, tmp_path, command, monkeypatch
 ):
     seen, people = [], Survey.people
 
-    def spoiled(self, model, eps_share):
+    def spoiled(self, model, *more):
         seen.append(np.asarray(model.variables["params"]["vit"]["summary"]))
-        embedded, found = people(self, model, eps_share)
+        embedded, found = people(self, model, *more)
         return embedded, found | {"labels": found["labels"] * (len(seen) < 3)}
 
     monkeypatch.setattr(Survey, "people", spoiled)

@@ -22,7 +22,7 @@ from reidjax.reid.losses.contrast import proxy_losses, refreshed
 from reidjax.reid.methods.supervised import SourceStage
 from reidjax.reid.model import ReidModel
 from reidjax.reid.proxies import Features, assign_proxies, memory_of
-from reidjax.reid.pseudo_labelling import check, round_metrics
+from reidjax.reid.pseudo_labelling import Embedded, check, round_metrics
 from reidjax.reid.survey import Survey
 from reidjax.retrieval import people
 from reidjax.settings import Positive, Settings, Share, Weight
@@ -101,7 +101,7 @@ class ContrastStage(EncoderStage):
         model, before, cameras = self.model(state), state.host, self.target.cameras
         if index == 0:
             model = self.survey.fitted(model)
-        embedded, host = self.survey.people(model, self._eps_share(index, before), before.get("labels"))
+        embedded, host = self._people(model, index, before)
         features: Features = embedded.normalised
         labels, count = host["labels"], int(host["supported"])
         host |= check(labels, before, int(host["k1"]))
@@ -132,13 +132,16 @@ class ContrastStage(EncoderStage):
             between = optax.incremental_update(model.variables, anchor, float(host["kept"]))
             model = replace(model, variables=jax.tree.map(np.float32, between))
         if rounds := self.planned_rounds(host):
-            embedded, found = self.survey.people(model, self._eps_share(rounds, host), host["labels"])
+            embedded, found = self._people(model, rounds, host)
             check(found["labels"], host, int(found["k1"]))
             model = model.with_statistics(embedded.features)
         return model
 
-    def _eps_share(self, index: int, host: HostState) -> float:
-        return 1 - self.clustering.tightening * index / max(1, self.planned_rounds(host))
+    def _people(self, model: ReidModel, index: int, before: HostState) -> tuple[Embedded, HostState]:
+        eps_share = 1 - self.clustering.tightening * index / max(1, self.planned_rounds(before))
+        # Whitened by the clusters of another k1, the features would favour that k1 in every later round.
+        earlier = before["labels"] if before.get("k1") == self.clustering.k1 else None
+        return self.survey.people(model, eps_share, earlier)
 
     def _plan(self, count: int, host: HostState) -> HostState:
         """The shares of the rate and of the way. They grow where a better model finds more of the people."""
