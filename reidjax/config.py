@@ -6,7 +6,6 @@ import os
 import pkgutil
 import re
 from collections.abc import Mapping
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from ml_collections import ConfigDict
@@ -16,7 +15,7 @@ from reidjax.config_dict import Config, origins, override, whole
 from reidjax.configs.common import MODELS, WIDTHS
 from reidjax.errors import UserError
 from reidjax.files import PathLike
-from reidjax.settings import build, fields
+from reidjax.settings import build
 from reidjax.tasks import find_method
 from reidjax.training.config import RunSettings
 from reidjax.training.task import Method, Task
@@ -79,9 +78,11 @@ def resolve(config: ConfigLike) -> Resolved:
     if not isinstance(own.method, str):
         own["method"] = name_of(own.method)
     chosen = {path for path, origin in origins(own) if origin is None}
-    given = build(method.Config, own.to_dict())
-    _continue_model(own, task, given)
-    _give_effect(own, given, chosen)
+    _continue_model(own, task, build(method.Config, own.to_dict()))
+    # A setting that the user has chosen is not overruled by one that a named config has.
+    for path, other in method.Config.OVERRULED.items():
+        if path in chosen and other not in chosen:
+            override(own, other, None)
     return Resolved(task, method, build(method.Config, own.to_dict()), chosen)
 
 
@@ -106,19 +107,6 @@ def _continue_model(config: Config, task: Task, settings: Any) -> None:
             # Muon's steps are scaled to AdamW's, but SGD needs a learning rate of its own.
             if (suited.optimiser == "sgd") == (config[group].optimiser == "sgd"):
                 override(config, path, suited[name])
-
-
-def _give_effect(config: Config, settings: RunSettings, chosen: set[str]) -> None:
-    """A setting that the user has chosen is not overruled by one that a named config has."""
-    defaults = {path: field.default for path, field in fields(type(settings))}
-    for path, other in settings.OVERRULED.items():
-        if path not in chosen or attrgetter(other)(settings) is None:
-            continue
-        if other not in chosen:
-            override(config, other, None)
-        # A run's config.json states both.
-        elif attrgetter(path)(settings) != defaults[path]:
-            raise UserError(f"'{path}' has no effect while '{other}' is set. Leave one of them out.")
 
 
 def _from_file(name: str, size: str) -> Any:
