@@ -127,9 +127,27 @@ def test_a_chosen_share_decides_eps_unless_that_is_chosen_too():
     assert (found.clustering.share, found.clustering.eps) == (0.01, None)
     for each in (found, settings("vitreid:tiny", {})):
         assert resolve(each.model_dump()).settings == each
-    assert (
-        settings("vitreid:base", {"clustering.share": "0.01", "clustering.eps": "0.4"}).clustering.eps == 0.4
-    )
+    both = settings("vitreid:base", {"clustering.share": "0.01", "clustering.eps": "0.4"})
+    assert both.clustering.eps == 0.4
+
+
+def test_from_python_a_continued_model_yields_only_to_what_was_assigned():
+    config = reidjax.get_config("adapt:base")
+    config.model.weights = Path(__file__).parent / "fixtures" / "version1"
+    config.model.height, config.source.rate = config.model.height, config.source.rate
+    for each in (config, copy.deepcopy(config), pickle.loads(pickle.dumps(config))):
+        found = resolve(each).settings
+        assert (found.model.height, found.model.width) == (256, 24)
+        assert (found.source.rate, found.target.rate) == (1e-4, settings("adapt:tiny").target.rate)
+    assert config.model.width == 128
+
+
+def test_a_resnet_gets_one_rate_at_every_size_and_keeps_its_last_stride(tmp_path):
+    starting_model(settings("adapt:tiny", {"model.weights": RESNET, "model.last_stride": "2"})).save(tmp_path)
+    for weights, stride in (("timm/resnet50.a1_in1k", 1), (RESNET, 1), (tmp_path, 2)):
+        found = settings("adapt:base", {"model.weights": weights})
+        assert (found.source.rate, found.model.last_stride) == (4e-4, stride)
+    assert settings("adapt:tiny", {"model.weights": RESNET}).target.optimiser == "adamw"
 
 
 @pytest.mark.parametrize(
